@@ -1,0 +1,23 @@
+workspace(name = "lockstep")
+
+load("//tools/bazel_rules:cuda_toolkit.bzl", "cuda_toolkit")
+load("//tools/bazel_rules:system_libraries.bzl", "system_libraries")
+
+cuda_toolkit(name = "cuda")
+
+# Target name: pkg-config package.
+system_libraries(
+    name = "system",
+    shared = {
+        "cmocka": "cmocka",
+        "curl": "libcurl",
+    },
+    static = {
+        "crypto": "libcrypto",
+        "grpc": "grpc",
+        "jansson": "jansson",
+        "pcre2": "libpcre2-8",
+        "protobuf_c": "libprotobuf-c",
+        "utf8proc": "libutf8proc",
+    },
+)

@@ -1,0 +1,14 @@
+cc_library(
+    name = "base",
+    srcs = glob(["*.c"]),
+    hdrs = glob(["*.h"]),
+    linkopts = [
+        "-lm",
+        "-lpthread",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        "@system//:jansson",
+        "@system//:utf8proc",
+    ],
+)

@@ -1,0 +1,7 @@
+// UTF-8 validation.
+#pragma once
+
+#include <stddef.h>
+
+// The size of the longest prefix that is valid UTF-8: `size` if all of it is. NUL is valid.
+size_t utf8_valid_bytes(const char *text, size_t size);

@@ -1,0 +1,62 @@
+// A model's weights, by their role in the forward pass. Nothing is read until it is asked for.
+#pragma once
+
+#include "worker/model/config.h"
+
+// Matrices are [outputs, inputs], as PyTorch stores them. A vector of n values is [n, 1].
+enum weight_role {
+  WEIGHT_EMBEDDING,
+  WEIGHT_FINAL_NORM,
+  WEIGHT_HEAD,
+  // Each layer has its own of the rest.
+  WEIGHT_ATTENTION_NORM,
+  WEIGHT_QUERY,
+  WEIGHT_KEY,
+  WEIGHT_VALUE,
+  WEIGHT_OUT,
+  WEIGHT_QUERY_BIAS,
+  WEIGHT_KEY_BIAS,
+  WEIGHT_VALUE_BIAS,
+  WEIGHT_OUT_BIAS,
+  WEIGHT_QUERY_NORM,
+  WEIGHT_KEY_NORM,
+  WEIGHT_FFN_NORM,
+  WEIGHT_GATE,
+  WEIGHT_UP,
+  WEIGHT_DOWN,
+  WEIGHT_GATE_BIAS,
+  WEIGHT_UP_BIAS,
+  WEIGHT_DOWN_BIAS,
+  WEIGHT_ROLE_COUNT,
+};
+
+struct range {
+  int first, count;
+};
+
+// A rectangle of one weight.
+struct weight_slice {
+  enum weight_role role;
+  int layer;
+  struct range rows, columns;
+};
+
+struct checkpoint;
+
+// Opens the safetensors files in `folder`, and checks that they hold exactly the tensors that
+// `config` calls for, in the right shapes. Returns NULL on error.
+struct checkpoint *checkpoint_open(const char *folder, const struct model_config *config,
+                                   struct error *error);
+
+// Made-up weights in config->dtype. Each value depends only on its role, layer, row and column.
+struct checkpoint *checkpoint_random(const struct model_config *config);
+
+void checkpoint_close(struct checkpoint *checkpoint);
+
+// The precision of the matrices; fp32 where they differ.
+enum dtype checkpoint_dtype(const struct checkpoint *checkpoint);
+
+// Writes `slice` to `out` as `dtype`, its rows `row_stride_bytes` apart and the gaps untouched. The
+// config must call for the weight: a tied model has no WEIGHT_HEAD. Thread-safe.
+bool checkpoint_read(const struct checkpoint *checkpoint, struct weight_slice slice,
+                     enum dtype dtype, void *out, size_t row_stride_bytes, struct error *error);

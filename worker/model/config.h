@@ -1,0 +1,43 @@
+// A model's shape and defaults, from config.json and generation_config.json.
+#pragma once
+
+#include <stdint.h>
+
+#include "worker/base/dtype.h"
+#include "worker/base/error.h"
+
+enum { MODEL_MAX_HEAD_SIZE = 256, MODEL_MAX_EOS_IDS = 32 };
+
+// What a request gets for the sampling fields that it leaves unset.
+struct generation_defaults {
+  float temperature; // 0 is greedy.
+  int top_k;         // 0 is off.
+  float top_p, min_p, repetition_penalty;
+};
+
+struct model_config {
+  int layer_count, hidden_size, ffn_size, vocab_size;
+  int head_count, kv_head_count, head_size;
+  int max_context;
+  float norm_epsilon;
+  enum dtype dtype; // As declared. Where there are weights, checkpoint_dtype decides.
+  bool tied_embeddings;
+  bool qkv_bias, out_bias, ffn_bias;
+  bool qk_norm; // An RMS norm over each query and key head, before RoPE.
+
+  // From `first_window_layer` on, a token sees only this many positions, its own included. 0: all.
+  int sliding_window, first_window_layer;
+
+  // Channels i and i + head_size / 2 turn by position * rope_frequencies[i], any scaling applied,
+  // and the sine and cosine are multiplied by `rope_scale`.
+  float rope_frequencies[MODEL_MAX_HEAD_SIZE / 2];
+  float rope_scale;
+
+  int32_t eos_ids[MODEL_MAX_EOS_IDS]; // The union of both files'.
+  int eos_count;
+  struct generation_defaults defaults;
+};
+
+// Reads the files in `folder`. A setting that would change the result and is not implemented is
+// refused by name.
+bool model_config_load(const char *folder, struct model_config *config, struct error *error);

@@ -1,0 +1,18 @@
+// Token ids to text, one token at a time, in whole characters of valid UTF-8.
+#pragma once
+
+#include "worker/text/tokenizer.h"
+
+struct detokenizer;
+
+// Starts a text that follows `prompt`, so that the two read on naturally; the prompt may be empty.
+// An id that the tokenizer lacks adds no text, nor does a special token unless `keep_special`.
+struct detokenizer *detokenizer_create(const struct tokenizer *tokenizer, const int32_t *prompt,
+                                       size_t prompt_count, bool keep_special);
+void detokenizer_free(struct detokenizer *detokenizer);
+
+// Appends to `text` the characters that `id` completes.
+void detokenizer_push(struct detokenizer *detokenizer, int32_t id, struct bytes *text);
+
+// Ends the text: appends what was held back, an unfinished character as U+FFFD.
+void detokenizer_flush(struct detokenizer *detokenizer, struct bytes *text);

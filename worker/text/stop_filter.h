@@ -1,0 +1,20 @@
+// Passes a stream of text on up to the first stop string, holding back whatever may begin one.
+#pragma once
+
+#include "worker/base/array.h"
+
+struct stop_filter;
+
+struct stop_filter *stop_filter_create(void);
+void stop_filter_free(struct stop_filter *filter);
+
+// Copies in one more stop string, of valid UTF-8 and not empty. Call it before the first push.
+void stop_filter_add(struct stop_filter *filter, const char *stop, size_t size);
+
+// Takes whole characters and appends to `released` those that cannot be part of a match. Returns
+// true once a stop string has matched: all before it has then been released, and nothing else is.
+bool stop_filter_push(struct stop_filter *filter, const char *text, size_t size,
+                      struct bytes *released);
+
+// The text has ended without a match: releases what was held back.
+void stop_filter_flush(struct stop_filter *filter, struct bytes *released);
