@@ -10,10 +10,10 @@ system_libraries(
     name = "system",
     shared = {
         "cmocka": "cmocka",
+        "crypto": "libcrypto",
         "curl": "libcurl",
     },
     static = {
-        "crypto": "libcrypto",
         "grpc": "grpc",
         "jansson": "jansson",
         "pcre2": "libpcre2-8",

@@ -1,15 +1,12 @@
-"""The local CUDA Toolkit as a repository. Without one, `@cuda//:enabled` never matches."""
+"""The local CUDA Toolkit as a repository. Without a usable one the build is CPU-only."""
 
+_OLDEST_VERSION = 12030  # 12.3, the first whose graphs capture dependent launches.
+
+# `enabled` is for select(): with a toolkit it holds on every supported host, without one on none.
 _PRESENT = """
 package(default_visibility = ["//visibility:public"])
 
-config_setting(name = "off", define_values = {{"cuda": "off"}})
-
-config_setting(name = "on", values = {{"crosstool_top": "@bazel_tools//tools/cpp:toolchain"}})
-
-alias(name = "enabled", actual = select({{":off": ":never", "//conditions:default": ":on"}}))
-
-config_setting(name = "never", define_values = {{"cuda": "never"}})
+config_setting(name = "enabled", constraint_values = ["@platforms//os:linux"])
 
 filegroup(name = "nvcc", srcs = ["bin/nvcc"])
 
@@ -42,20 +39,58 @@ cc_library(
 _ABSENT = """
 package(default_visibility = ["//visibility:public"])
 
-config_setting(name = "enabled", define_values = {"cuda": "never"})
+config_setting(name = "enabled", constraint_values = ["@platforms//os:none"])
 
 filegroup(name = "nvcc")
 
 [cc_library(name = name) for name in ["runtime", "cublas_lt", "nccl"]]
 """
 
+def _find_root(ctx):
+    if ctx.os.environ.get("CUDA_HOME"):
+        return ctx.os.environ["CUDA_HOME"]
+    if ctx.path("/usr/local/cuda/bin/nvcc").exists:
+        return "/usr/local/cuda"
+    nvcc = ctx.which("nvcc")
+    return str(nvcc.realpath.dirname.dirname) if nvcc else None
+
+def _version(ctx, root):
+    for line in ctx.read(root + "/include/cuda_runtime_api.h").splitlines():
+        if line.startswith("#define CUDART_VERSION"):
+            return int(line.removeprefix("#define CUDART_VERSION").strip())
+    return 0
+
+def _flaw(ctx, root):
+    """What keeps the toolkit in `root` from being used, or None."""
+    for part in ["bin/nvcc", "include/cuda_runtime_api.h"]:
+        if not ctx.path(root + "/" + part).exists:
+            return "has no %s; set CUDA_HOME to a whole toolkit" % part
+    if _version(ctx, root) < _OLDEST_VERSION:
+        return "is older than 12.3; set CUDA_HOME to a newer one"
+    for part in ["include/cublasLt.h", "lib64/libcudart_static.a"]:
+        if not ctx.path(root + "/" + part).exists:
+            return "has no %s; set CUDA_HOME to a whole toolkit" % part
+
+    # NVIDIA's packages put NCCL where the compiler and the linker look by themselves.
+    if not any([ctx.path(prefix + "/include/nccl.h").exists for prefix in [root, "/usr"]]):
+        return "has no NCCL; install libnccl-dev"
+    return None
+
 def _cuda_toolkit_impl(ctx):
-    root = ctx.os.environ.get("CUDA_HOME", "/usr/local/cuda")
-    if not ctx.path(root + "/bin/nvcc").exists:
+    root = None if ctx.os.environ.get("LOCKSTEP_CUDA") == "off" else _find_root(ctx)
+    flaw = root and _flaw(ctx, root)
+    if flaw:
+        # buildifier: disable=print
+        print("\nWARNING: building for the CPU only. The CUDA Toolkit in %s %s, then run `tools/bazelw shutdown`." % (root, flaw))
+    if flaw or not root:
         ctx.file("BUILD", _ABSENT)
         return
     for name in ["bin", "include", "lib64"]:
         ctx.symlink(root + "/" + name, name)
     ctx.file("BUILD", _PRESENT.format(lib = root + "/lib64"))
 
-cuda_toolkit = repository_rule(_cuda_toolkit_impl, environ = ["CUDA_HOME"], local = True)
+cuda_toolkit = repository_rule(
+    _cuda_toolkit_impl,
+    environ = ["CUDA_HOME", "LOCKSTEP_CUDA"],
+    local = True,
+)
