@@ -1,0 +1,36 @@
+# shellcheck shell=bash disable=SC2034
+# Sourced by the scripts in this folder: where things are, and how to ask Bazel.
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/lockstep
+venv=$cache/venv
+
+say() { echo "tools/${0##*/}: $*" >&2; }
+die() { say "$@" && exit 1; }
+
+# bazel_here COMMAND ARGUMENTS...: works from any folder, and leaves standard input alone.
+bazel_here() {
+  (cd "$root" && tools/bazelw "$1" --ui_event_filters=-info "${@:2}" </dev/null)
+}
+
+# c_tests [TAG]: the cc_tests, or those with that tag, as paths under bazel-bin.
+c_tests() {
+  local tests='kind(cc_test,//...)'
+  [[ $# == 0 ]] || tests="attr(tags,'\\b$1\\b',$tests)"
+  bazel_here query --noshow_progress "($tests)except(attr(tags,manual,//...))" | sed 's|^//||; s|:|/|'
+}
+
+# Exports LOCKSTEP_TEST_DATA as an absolute path, if the public test data is to be found.
+find_test_data() {
+  if [[ -n ${LOCKSTEP_TEST_DATA:-} ]]; then
+    [[ -d $LOCKSTEP_TEST_DATA ]] || die "LOCKSTEP_TEST_DATA=$LOCKSTEP_TEST_DATA is not a folder"
+  elif [[ -d $root/../shared/data ]]; then
+    LOCKSTEP_TEST_DATA=$root/../shared/data
+  else
+    unset LOCKSTEP_TEST_DATA
+    return
+  fi
+  LOCKSTEP_TEST_DATA=$(realpath "$LOCKSTEP_TEST_DATA")
+  export LOCKSTEP_TEST_DATA
+}
