@@ -1,0 +1,11 @@
+[
+    cc_test(
+        name = source.removesuffix(".c"),
+        srcs = [source],
+        deps = [
+            "//worker/base",
+            "@system//:cmocka",
+        ],
+    )
+    for source in glob(["*_test.c"])
+]
