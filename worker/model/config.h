@@ -8,6 +8,15 @@
 
 enum { MODEL_MAX_HEAD_SIZE = 256, MODEL_MAX_EOS_IDS = 32 };
 
+enum {
+  MODEL_MAX_LAYERS = 1024,
+  MODEL_MAX_HEADS = 1024,
+  MODEL_MAX_HIDDEN_SIZE = 1 << 16,
+  MODEL_MAX_FFN_SIZE = 1 << 20,
+  MODEL_MAX_VOCAB_SIZE = 1 << 22,
+  MODEL_MAX_CONTEXT = 1 << 24, // Beyond this a float no longer tells positions apart.
+};
+
 // What a request gets for the sampling fields that it leaves unset.
 struct generation_defaults {
   float temperature; // 0 is greedy.

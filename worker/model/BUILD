@@ -1,0 +1,29 @@
+PUBLIC_HEADERS = [
+    "checkpoint.h",
+    "config.h",
+    "hub.h",
+    "shard.h",
+]
+
+cc_library(
+    name = "model",
+    srcs = glob(
+        [
+            "*.c",
+            "*.h",
+        ],
+        exclude = PUBLIC_HEADERS,
+    ),
+    hdrs = PUBLIC_HEADERS,
+    visibility = [
+        "//tests:__subpackages__",
+        "//worker/cli:__pkg__",
+        "//worker/rank:__pkg__",
+    ],
+    deps = [
+        "//worker/base",
+        "@system//:crypto",
+        "@system//:curl",
+        "@system//:jansson",
+    ],
+)

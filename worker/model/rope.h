@@ -1,0 +1,9 @@
+// Rotary position embeddings: from the settings in config.json to a table of frequencies.
+#pragma once
+
+#include "worker/model/config.h"
+#include "worker/model/settings.h"
+
+// Given head_size and max_context, fills in rope_frequencies and rope_scale. Linear and YaRN
+// scaling also raise max_context to the length that they stretch the model to.
+void rope_read(struct settings file, struct model_config *config);

@@ -1,0 +1,46 @@
+#include "worker/model/shard.h"
+
+#include "worker/base/numbers.h"
+
+bool shard_check(const struct model_config *config, int rank_count, struct error *error) {
+  if (rank_count >= 1 && rank_count <= config->head_count) return true;
+  return error_input(error, "cannot split %d attention heads over %d ranks; use --tp 1 to %d",
+                     config->head_count, rank_count, config->head_count);
+}
+
+// Part `index` of `total` items. What does not divide goes to the first parts, one each.
+static struct range split(int total, int index, int part_count) {
+  int each = total / part_count, spare = total % part_count;
+  return (struct range){index * each + MIN(index, spare), each + (index < spare)};
+}
+
+// As many of `count` items from `first` on as lie below `total`.
+static struct range clip(int first, int count, int total) {
+  return (struct range){first, MAX(MIN(count, total - first), 0)};
+}
+
+static struct range kv_heads_of(const struct model_config *config, struct range heads) {
+  int group_size = config->head_count / config->kv_head_count;
+  int first = heads.first / group_size;
+  return (struct range){first, CEIL_DIV(heads.first + heads.count, group_size) - first};
+}
+
+// The first ranks have the spare heads, so channels are dealt from the other end.
+static struct range ffn_of(const struct model_config *config, int rank, int rank_count) {
+  int unit_count = CEIL_DIV(config->ffn_size, SHARD_ALIGNMENT);
+  struct range from_end = split(unit_count, rank_count - 1 - rank, rank_count);
+  int first_unit = unit_count - from_end.first - from_end.count;
+  return clip(first_unit * SHARD_ALIGNMENT, from_end.count * SHARD_ALIGNMENT, config->ffn_size);
+}
+
+struct shard shard_of(const struct model_config *config, int rank, int rank_count) {
+  ASSERT(rank >= 0 && rank < rank_count && rank_count <= config->head_count);
+  struct shard shard = {.rank = rank, .rank_count = rank_count};
+  shard.heads = split(config->head_count, rank, rank_count);
+  shard.kv_heads = kv_heads_of(config, shard.heads);
+  shard.ffn = ffn_of(config, rank, rank_count);
+  shard.ffn_width = ROUND_UP(MAX(shard.ffn.count, 1), SHARD_ALIGNMENT);
+  shard.vocab_width = ROUND_UP(CEIL_DIV(config->vocab_size, rank_count), SHARD_ALIGNMENT);
+  shard.vocab = clip(rank * shard.vocab_width, shard.vocab_width, config->vocab_size);
+  return shard;
+}
