@@ -1,0 +1,28 @@
+PUBLIC_HEADERS = [
+    "detokenizer.h",
+    "stop_filter.h",
+    "tokenizer.h",
+]
+
+cc_library(
+    name = "text",
+    srcs = glob(
+        [
+            "*.c",
+            "*.h",
+        ],
+        exclude = PUBLIC_HEADERS,
+    ),
+    hdrs = PUBLIC_HEADERS,
+    visibility = [
+        "//tests:__subpackages__",
+        "//worker/api:__pkg__",
+        "//worker/cli:__pkg__",
+    ],
+    deps = [
+        "//worker/base",
+        "@system//:jansson",
+        "@system//:pcre2",
+        "@system//:utf8proc",
+    ],
+)

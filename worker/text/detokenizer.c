@@ -1,0 +1,134 @@
+// The text is the library's, with one exception. Where a run of byte-fallback tokens is not valid
+// UTF-8, the library turns every byte of it into U+FFFD, those of whole characters before the fault
+// too. Here these have already been given out: else no newline could be, until the next word.
+#include "worker/text/detokenizer.h"
+
+#include <ctype.h>
+
+#include "worker/text/byte_alphabet.h"
+#include "worker/text/tokenizer_parts.h"
+
+#define REPLACEMENT_CHARACTER SPAN("\xef\xbf\xbd")
+
+struct detokenizer {
+  const struct vocabulary *vocabulary;
+  const struct decoder *decoder;
+  bool keep_special;
+
+  bool has_tokens;
+  int32_t strips_left;
+  char unfinished[4]; // The bytes so far of one character.
+  size_t unfinished_size;
+  bool in_broken_run; // Of byte-fallback tokens.
+  struct bytes replaced, decoded;
+};
+
+// Appends whole characters, less what the decoder strips from the start of the text.
+static void emit(struct detokenizer *detokenizer, struct span characters, struct bytes *text) {
+  struct span strip = affix_span(&detokenizer->decoder->strip);
+  for (; detokenizer->strips_left > 0 && span_starts_with(characters, strip);
+       detokenizer->strips_left--)
+    characters = span_after(characters, strip.size);
+  if (characters.size > 0) detokenizer->strips_left = 0;
+  span_append(text, characters);
+}
+
+// Byte fallback gives a U+FFFD for each byte of an unfinished character, byte level one for all.
+static void abandon_character(struct detokenizer *detokenizer, struct bytes *text) {
+  size_t count = detokenizer->unfinished_size;
+  if (count > 1 && !detokenizer->decoder->byte_fallback) count = 1;
+  for (size_t i = 0; i < count; i++) emit(detokenizer, REPLACEMENT_CHARACTER, text);
+  detokenizer->unfinished_size = 0;
+}
+
+// Whether `byte` may come next in valid UTF-8: no overlong form, surrogate or value past U+10FFFF.
+static bool may_follow(const struct detokenizer *detokenizer, uint8_t byte) {
+  if (detokenizer->unfinished_size == 0) return byte < 0x80 || (byte >= 0xc2 && byte <= 0xf4);
+  uint8_t lead = detokenizer->unfinished_size == 1 ? (uint8_t)detokenizer->unfinished[0] : 0;
+  if ((lead == 0xe0 && byte < 0xa0) || (lead == 0xf0 && byte < 0x90)) return false;
+  if ((lead == 0xed && byte > 0x9f) || (lead == 0xf4 && byte > 0x8f)) return false;
+  return byte >= 0x80 && byte <= 0xbf;
+}
+
+static void push_byte(struct detokenizer *detokenizer, uint8_t byte, struct bytes *text) {
+  if (!may_follow(detokenizer, byte)) {
+    abandon_character(detokenizer, text);
+    detokenizer->in_broken_run = detokenizer->decoder->byte_fallback;
+  }
+  if (detokenizer->in_broken_run || !may_follow(detokenizer, byte)) {
+    emit(detokenizer, REPLACEMENT_CHARACTER, text);
+    return;
+  }
+  detokenizer->unfinished[detokenizer->unfinished_size++] = (char)byte;
+  if (detokenizer->unfinished_size < span_character_bytes(detokenizer->unfinished[0])) return;
+  emit(detokenizer, (struct span){detokenizer->unfinished, detokenizer->unfinished_size}, text);
+  detokenizer->unfinished_size = 0;
+}
+
+// Whether `token` has the form "<0x0A>".
+static bool is_byte_token(struct span token) {
+  return token.size == strlen("<0x0A>") && span_starts_with(token, SPAN("<0x")) &&
+         isxdigit((uint8_t)token.start[3]) && isxdigit((uint8_t)token.start[4]) &&
+         token.start[5] == '>';
+}
+
+static struct span replace_marks(struct detokenizer *detokenizer, struct span token) {
+  const struct decoder *decoder = detokenizer->decoder;
+  if (decoder->mark.size == 0) return token;
+  bool drop = decoder->drops_first_marks && !detokenizer->has_tokens;
+  detokenizer->replaced.count = 0;
+  span_replace(&detokenizer->replaced, token, affix_span(&decoder->mark),
+               drop ? SPAN("") : affix_span(&decoder->space));
+  return span_of(&detokenizer->replaced);
+}
+
+void detokenizer_push(struct detokenizer *detokenizer, int32_t id, struct bytes *text) {
+  const struct decoder *decoder = detokenizer->decoder;
+  struct span token = vocabulary_text(detokenizer->vocabulary, id, detokenizer->keep_special);
+  if (token.size == 0) return;
+  if (decoder->joins_with_spaces && detokenizer->has_tokens) emit(detokenizer, SPAN(" "), text);
+  token = replace_marks(detokenizer, token);
+  detokenizer->has_tokens = true;
+
+  if (decoder->byte_level) {
+    detokenizer->decoded.count = 0;
+    byte_alphabet_decode(&detokenizer->decoded, token);
+    for (size_t i = 0; i < detokenizer->decoded.count; i++)
+      push_byte(detokenizer, (uint8_t)detokenizer->decoded.items[i], text);
+  } else if (decoder->byte_fallback && is_byte_token(token)) {
+    push_byte(detokenizer, (uint8_t)strtol(token.start + strlen("<0x"), NULL, 16), text);
+  } else {
+    detokenizer_flush(detokenizer, text);
+    emit(detokenizer, token, text);
+  }
+}
+
+void detokenizer_flush(struct detokenizer *detokenizer, struct bytes *text) {
+  abandon_character(detokenizer, text);
+  detokenizer->in_broken_run = false;
+}
+
+struct detokenizer *detokenizer_create(const struct tokenizer *tokenizer, const int32_t *prompt,
+                                       size_t prompt_count, bool keep_special) {
+  struct detokenizer *detokenizer = NEW(struct detokenizer, 1);
+  detokenizer->vocabulary = &tokenizer->model.vocabulary;
+  detokenizer->decoder = &tokenizer->decoder;
+  detokenizer->keep_special = keep_special;
+  detokenizer->strips_left = tokenizer->decoder.strip_count;
+
+  // The prompt's text is dropped. What stays is whether the text has begun, and half a character.
+  struct bytes dropped = {0};
+  for (size_t i = 0; i < prompt_count; i++) {
+    dropped.count = 0;
+    detokenizer_push(detokenizer, prompt[i], &dropped);
+  }
+  array_free(&dropped);
+  return detokenizer;
+}
+
+void detokenizer_free(struct detokenizer *detokenizer) {
+  if (!detokenizer) return;
+  array_free(&detokenizer->replaced);
+  array_free(&detokenizer->decoded);
+  free(detokenizer);
+}
