@@ -1,0 +1,89 @@
+#include "worker/model/hub_environment.h"
+
+#include <pwd.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "worker/base/memory.h"
+#include "worker/base/numbers.h"
+
+enum { DEFAULT_STALL_TIMEOUT_S = 30, MAX_STALL_TIMEOUT_S = 3600, MAX_TOKEN_FILE_BYTES = 8192 };
+
+// An empty variable counts as unset.
+static const char *variable(const char *name, const char *fallback) {
+  const char *value = getenv(name);
+  return value && *value ? value : fallback;
+}
+
+static bool is_true(const char *value) {
+  static const char *const SPELLINGS[] = {"1", "on", "yes", "true"};
+  for (size_t i = 0; i < COUNT_OF(SPELLINGS); i++)
+    if (strcasecmp(value, SPELLINGS[i]) == 0) return true;
+  return false;
+}
+
+static const char *user_home(void) {
+  const char *home = variable("HOME", NULL);
+  if (home) return home;
+  const struct passwd *user = getpwuid(getuid());
+  return user ? user->pw_dir : "";
+}
+
+// `path`, with a leading ~ expanded, or where that is NULL, `parent`/`name`.
+static char *path_or(const char *path, const char *parent, const char *name) {
+  if (!path) return string_format("%s/%s", parent, name);
+  bool in_home = path[0] == '~' && (path[1] == '/' || path[1] == '\0');
+  return string_format("%s%s", in_home ? user_home() : "", path + in_home);
+}
+
+// NULL where there is none.
+static char *first_word(const char *text) {
+  text += strspn(text, " \t\r\n");
+  return *text ? string_format("%.*s", (int)strcspn(text, " \t\r\n"), text) : NULL;
+}
+
+static char *read_token(const char *hub_home) {
+  char *token = first_word(variable("HF_TOKEN", variable("HUGGING_FACE_HUB_TOKEN", "")));
+  if (token) return token;
+  char *path = path_or(variable("HF_TOKEN_PATH", NULL), hub_home, "token");
+  FILE *stream = fopen(path, "re");
+  free(path);
+  if (!stream) return NULL;
+  char text[MAX_TOKEN_FILE_BYTES];
+  text[fread(text, 1, sizeof text - 1, stream)] = '\0';
+  fclose(stream);
+  return first_word(text);
+}
+
+static char *read_endpoint(void) {
+  const char *url = variable("HF_ENDPOINT", "https://huggingface.co");
+  size_t size = strlen(url);
+  while (size > 0 && url[size - 1] == '/') size--;
+  return string_format("%.*s", (int)size, url);
+}
+
+struct hub_environment hub_environment_read(void) {
+  char *caches = path_or(variable("XDG_CACHE_HOME", NULL), user_home(), ".cache");
+  char *hub_home = path_or(variable("HF_HOME", NULL), caches, "huggingface");
+  const char *cache_folder = variable("HF_HUB_CACHE", variable("HUGGINGFACE_HUB_CACHE", NULL));
+  long timeout_s = strtol(variable("HF_HUB_DOWNLOAD_TIMEOUT", ""), NULL, 10);
+  struct hub_environment environment = {
+      .endpoint = read_endpoint(),
+      .cache_folder = path_or(cache_folder, hub_home, "hub"),
+      .token = read_token(hub_home),
+      .offline = is_true(variable("HF_HUB_OFFLINE", variable("TRANSFORMERS_OFFLINE", ""))),
+      .stall_timeout_s =
+          timeout_s > 0 ? MIN(timeout_s, MAX_STALL_TIMEOUT_S) : DEFAULT_STALL_TIMEOUT_S,
+  };
+  free(caches);
+  free(hub_home);
+  return environment;
+}
+
+void hub_environment_free(struct hub_environment *environment) {
+  free(environment->endpoint);
+  free(environment->cache_folder);
+  free(environment->token);
+}
