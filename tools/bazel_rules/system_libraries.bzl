@@ -28,31 +28,30 @@ def _prefer_archive(ctx, flag):
     found = ctx.execute(["gcc", "-print-file-name=" + archive]).stdout.startswith("/")
     return "-l:" + archive if found else flag
 
-def _static_flags(ctx, package):
+def _is_legacy_grpc(ctx, package):
+    """Before 1.45, plain-text channels and ports had functions of their own, not credentials."""
+    if package != "grpc":
+        return False
+    headers = _pkg_config(ctx, "--variable=includedir", package)[0] + "/grpc"
+    return ctx.execute(["grep", "-rq", "grpc_insecure_credentials_create", headers]).return_code != 0
+
+def _link_flags(ctx, package, static):
     shared = _pkg_config(ctx, "--libs-only-l", package)
-    if _prefer_archive(ctx, shared[0]) == shared[0]:
+    if not static or _prefer_archive(ctx, shared[0]) == shared[0]:
         return shared
     needed = depset(_pkg_config(ctx, "--static", "--libs-only-l", package) + _RUNTIME).to_list()
     return ["-Wl,--start-group"] + [_prefer_archive(ctx, flag) for flag in needed] + ["-Wl,--end-group"]
 
-def _defines(ctx, package):
-    if package != "grpc":
-        return []
-
-    # Before 1.45, plain-text channels and ports had functions of their own instead of credentials.
-    headers = _pkg_config(ctx, "--variable=includedir", package)[0] + "/grpc"
-    lacking = ctx.execute(["grep", "-rq", "grpc_insecure_credentials_create", headers]).return_code
-    return ["GRPC_LEGACY_INSECURE"] if lacking else []
-
-def _target(ctx, name, package, linkopts):
-    return _TARGET.format(name = repr(name), defines = _defines(ctx, package), linkopts = linkopts)
-
 def _system_libraries_impl(ctx):
     targets = []
-    for name, package in ctx.attr.static.items():
-        targets.append(_target(ctx, name, package, _static_flags(ctx, package)))
-    for name, package in ctx.attr.shared.items():
-        targets.append(_target(ctx, name, package, _pkg_config(ctx, "--libs", package)))
+    for name, package in (ctx.attr.static | ctx.attr.shared).items():
+        # Such a gRPC's pkg-config file leaves out Abseil, so its archive does not link.
+        legacy_grpc = _is_legacy_grpc(ctx, package)
+        targets.append(_TARGET.format(
+            name = repr(name),
+            defines = ["GRPC_LEGACY_INSECURE"] if legacy_grpc else [],
+            linkopts = _link_flags(ctx, package, name in ctx.attr.static and not legacy_grpc),
+        ))
     ctx.file("BUILD", "".join(targets))
 
 system_libraries = repository_rule(
