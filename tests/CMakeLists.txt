@@ -6,6 +6,7 @@
 #   PYTHON       an interpreter that has pytest
 #   INTEROP      whether to add tests/interop
 cmake_minimum_required(VERSION 3.18)
+set(CMAKE_MAKE_PROGRAM true CACHE STRING "CMake insists on one, even with nothing to build")
 project(lockstep_tests LANGUAGES NONE)
 enable_testing()
 
