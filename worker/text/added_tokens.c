@@ -58,7 +58,8 @@ static bool read_token(struct reader *reader, const json_t *json, struct error *
                               .lstrip = component_flag(json, "lstrip", false),
                               .rstrip = component_flag(json, "rstrip", false)};
   *enter(normalized ? &reader->tokens->normalized : &reader->tokens->raw, text) = token;
-  vocabulary_set_text(reader->vocabulary, token.id, text, special);
+  // An ordinary token decodes to what it matched, which may begin with a space's mark.
+  vocabulary_set_text(reader->vocabulary, token.id, special ? content : text, special);
   return true;
 }
 

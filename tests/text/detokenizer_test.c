@@ -1,0 +1,93 @@
+// Streamed decoding. An expected text has a | after what each token gives; the flush gives the
+// rest.
+#include "tests/text/fixture.h"
+
+#include "worker/text/detokenizer.h"
+
+#define NO_PROMPT NULL, 0
+
+static void assert_stream(const char *base, bool keep_special, const int32_t *prompt,
+                          size_t prompt_count, const int32_t *ids, size_t count,
+                          const char *expected) {
+  struct tokenizer *tokenizer = fixture_load(base, "{}");
+  struct detokenizer *detokenizer =
+      detokenizer_create(tokenizer, prompt, prompt_count, keep_special);
+  struct bytes text = {0};
+  for (size_t i = 0; i < count; i++) {
+    detokenizer_push(detokenizer, ids[i], &text);
+    array_push(&text, '|');
+  }
+  detokenizer_flush(detokenizer, &text);
+  assert_text(&text, expected);
+  array_free(&text);
+  detokenizer_free(detokenizer);
+  tokenizer_free(tokenizer);
+}
+
+static void only_the_start_of_the_whole_text_loses_a_space(void **state) {
+  (void)state;
+  assert_stream(SENTENCEPIECE, false, NO_PROMPT, IDS(MARK_AB, MARK_AB), "ab| ab|");
+  assert_stream(SENTENCEPIECE, false, IDS(BOS), IDS(MARK, MARK_AB), "| ab|");
+  assert_stream(SENTENCEPIECE, false, IDS(BOS, A), IDS(MARK_AB), " ab|");
+  assert_stream(SENTENCEPIECE, false, IDS(BOS, A, EOS), IDS(MARK_AB), " ab|");
+  assert_stream(SENTENCEPIECE, true, IDS(BOS), IDS(MARK_AB), " ab|");
+  assert_stream(BYTE_LEVEL, false, NO_PROMPT, IDS(MARK, AB), " |ab|");
+}
+
+static void a_split_character_is_held_until_whole(void **state) {
+  (void)state;
+  assert_stream(SENTENCEPIECE, false, NO_PROMPT,
+                IDS(NEWLINE_BYTE, EURO_BYTE_1, EURO_BYTE_2, EURO_BYTE_3), "\n|||€|");
+  assert_stream(BYTE_LEVEL, false, NO_PROMPT, IDS(EURO_START, EURO_END), "|€a|");
+}
+
+static void a_character_that_the_prompt_began_is_finished(void **state) {
+  (void)state;
+  assert_stream(SENTENCEPIECE, false, IDS(A, EURO_BYTE_1), IDS(EURO_BYTE_2, EURO_BYTE_3), "|€|");
+  assert_stream(BYTE_LEVEL, false, IDS(A, EURO_START), IDS(EURO_END), "€a|");
+}
+
+static void bad_bytes_become_replacement_characters(void **state) {
+  (void)state;
+  assert_stream(SENTENCEPIECE, false, NO_PROMPT, IDS(EURO_BYTE_1, EURO_BYTE_2), "||��");
+  assert_stream(SENTENCEPIECE, false, NO_PROMPT, IDS(EURO_BYTE_1, A), "|�a|");
+  assert_stream(SENTENCEPIECE, false, NO_PROMPT, IDS(EURO_BYTE_2, NEWLINE_BYTE, A, NEWLINE_BYTE),
+                "�|�|a|\n|");
+  assert_stream(BYTE_LEVEL, false, NO_PROMPT, IDS(EURO_END, EURO_START, A, EURO_START),
+                "�a||�a||�");
+}
+
+static void special_tokens_are_skipped_or_kept(void **state) {
+  (void)state;
+  assert_stream(SENTENCEPIECE, false, NO_PROMPT, IDS(A, EOS, B), "a||b|");
+  assert_stream(SENTENCEPIECE, true, NO_PROMPT, IDS(A, EOS, B), "a|</s>|b|");
+}
+
+static void an_id_with_no_token_adds_no_text(void **state) {
+  (void)state;
+  assert_stream(SENTENCEPIECE, true, IDS(-1), IDS(FIRST_ADDED, INT32_MAX, MARK_AB), "||ab|");
+  assert_stream(BYTE_LEVEL, true, NO_PROMPT, IDS(EURO_START, 1000, EURO_END), "||€a|");
+}
+
+static void a_normalized_token_decodes_to_what_it_matched(void **state) {
+  (void)state;
+  char *file =
+      fixture_json(SENTENCEPIECE, "{'added_tokens': [{'content': '<x>', 'normalized': true},"
+                                  " {'content': '</s>', 'normalized': true, 'special': true}]}");
+  assert_stream(file, true, IDS(A), IDS(FIRST_ADDED, EOS), " <x>|</s>|");
+  assert_stream(file, false, IDS(A), IDS(FIRST_ADDED, EOS), " <x>||");
+  free(file);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(only_the_start_of_the_whole_text_loses_a_space),
+      cmocka_unit_test(a_split_character_is_held_until_whole),
+      cmocka_unit_test(a_character_that_the_prompt_began_is_finished),
+      cmocka_unit_test(bad_bytes_become_replacement_characters),
+      cmocka_unit_test(special_tokens_are_skipped_or_kept),
+      cmocka_unit_test(an_id_with_no_token_adds_no_text),
+      cmocka_unit_test(a_normalized_token_decodes_to_what_it_matched),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
