@@ -1,0 +1,328 @@
+"""The hub client, against a mock hub and a mock storage server on loopback."""
+
+import hashlib
+import json
+import os
+import random
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import unquote
+
+import pytest
+
+MODEL = "owner/model"
+COMMIT = "c0" * 20
+WEIGHTS = random.Random(1).randbytes(300_000)
+SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
+WANTED = {
+    "config.json": b'{"model_type": "llama"}',
+    "generation_config.json": b'{"eos_token_id": 7}',
+    "tokenizer.json": b'{"model": {}}',
+    "tokenizer_config.json": b"{}",
+    SINGLE: WEIGHTS,
+}
+UNWANTED = {"pytorch_model.bin": b"old", "consolidated.safetensors": b"twice"}
+
+
+def etag_of(name, data):
+    if name.endswith(".safetensors"):
+        return hashlib.sha256(data).hexdigest()
+    return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def reply(self, status, headers, body=b"", sent_bytes=None):
+        self.send_response(status)
+        for name, value in ({"Content-Length": len(body)} | headers).items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body[:sent_bytes])
+
+
+class HubHandler(Handler):
+    """Redirects as the real hub does: small files within the site, large ones to storage."""
+
+    def do_GET(self):
+        hub = self.server.hub
+        hub.hub_requests.append((self.path, self.headers))
+        if hub.refusals:
+            return self.reply(*hub.refusals.pop(0))
+        if self.path.startswith("/api/resolve-cache/"):
+            return self.reply(200, {"ETag": '"other"'}, hub.files[self.path.split("/")[-1]])
+        repository, rest = self.path[1:].split("/resolve/")
+        revision, name = map(unquote, rest.split("/"))
+        if repository != MODEL:
+            return self.reply(401, {})
+        if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
+            return self.reply(401, {"X-Error-Code": "GatedRepo"})
+        commit = hub.refs.get(revision, revision)
+        if commit not in hub.refs.values():
+            return self.reply(404, {"X-Error-Code": "RevisionNotFound"})
+        headers = {"X-Repo-Commit": commit}
+        if name not in hub.files:
+            return self.reply(404, headers | {"X-Error-Code": "EntryNotFound"})
+        headers["X-Linked-Etag"] = f'"{hub.etag or etag_of(name, hub.files[name])}"'
+        if not name.endswith(".safetensors"):
+            return self.reply(307, headers | {"Location": f"/api/resolve-cache/{name}"}, b"moved")
+        headers["X-Linked-Size"] = len(hub.files[name])
+        return self.reply(302, headers | {"Location": f"{hub.storage}/{rest.split('/')[1]}"}, b"go")
+
+    do_HEAD = do_GET
+
+
+class StorageHandler(Handler):
+    def do_GET(self):
+        hub = self.server.hub
+        hub.storage_requests.append(self.headers)
+        fault = hub.faults.pop(0) if hub.faults else None
+        data, status, headers = hub.files[unquote(self.path[1:])], 200, {}
+        if self.headers["Range"] and fault != "no ranges":
+            first = int(self.headers["Range"].removeprefix("bytes=").removesuffix("-"))
+            status, headers = 206, {"Content-Range": f"bytes {first}-{len(data) - 1}/{len(data)}"}
+            data = data[first:]
+        if fault == "slow":
+            time.sleep(0.5)
+        if fault == "expired":
+            return self.reply(403, {}, b"expired")
+        data = {"corrupt": data[::-1], "long": data + b"more"}.get(fault, data)
+        self.reply(status, headers, data, 1000 if fault in ("cut", "stall") else None)
+        if fault == "stall":
+            hub.closing.wait()
+
+
+class Hub:
+    def __init__(self, folder):
+        self.folder, self.home = folder, folder / "hf home"
+        self.cached = self.home / "hub/models--owner--model"
+        self.files, self.refs = WANTED | UNWANTED, {"main": COMMIT}
+        self.token = self.etag = None
+        self.refusals, self.faults, self.hub_requests, self.storage_requests = [], [], [], []
+        self.servers, self.closing = [], threading.Event()
+        self.endpoint, self.storage = self.serve(HubHandler), self.serve(StorageHandler)
+
+    def serve(self, handler):
+        server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
+        server.hub = self
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        self.servers.append(server)
+        return f"http://127.0.0.1:{server.server_port}"
+
+    def close(self):
+        self.closing.set()
+        for server in self.servers:
+            server.shutdown()
+            server.server_close()
+
+    def run(self, model=MODEL, files="config tokenizer weights", **variables):
+        program = Path(os.environ["LOCKSTEP_BINARY"]).absolute().parent / "tests/model/resolve"
+        defaults = {"HOME": self.folder, "HF_HOME": self.home, "HF_ENDPOINT": self.endpoint + "/"}
+        return subprocess.run(
+            [program, model, *files.split()],
+            env=defaults | variables,
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+            timeout=60,
+        )
+
+    def resolve(self, *arguments, **variables):
+        result = self.run(*arguments, **variables)
+        assert result.returncode == 0, result.stderr
+        return self.folder / result.stdout.strip()
+
+    def expect_error(self, status, words, *arguments, **variables):
+        result = self.run(*arguments, **variables)
+        assert result.returncode == status, result.stderr
+        assert words in result.stderr.splitlines()[-1]
+
+    def ranges(self):
+        return [headers["Range"] for headers in self.storage_requests]
+
+
+@pytest.fixture
+def hub(tmp_path):
+    mock = Hub(tmp_path)
+    yield mock
+    mock.close()
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_downloads_only_what_is_needed_into_the_shared_layout(hub):
+    folder = hub.resolve()
+    assert folder == hub.cached / "snapshots" / COMMIT
+    assert contents(folder) == WANTED
+    assert (hub.cached / "refs/main").read_text() == COMMIT
+    for name, data in WANTED.items():
+        assert os.readlink(folder / name) == f"../../blobs/{etag_of(name, data)}"
+    assert len(contents(hub.cached / "blobs")) == len(WANTED)
+
+
+def test_each_kind_of_file_is_fetched_when_first_asked_for(hub):
+    assert set(contents(hub.resolve(MODEL, "config"))) == {"config.json", "generation_config.json"}
+    assert SINGLE not in contents(hub.resolve(MODEL, "tokenizer"))
+    hub.refs["old"], hub.refs["main"] = COMMIT, "d1" * 20
+    assert contents(hub.resolve()) == contents(hub.cached / "snapshots" / COMMIT) == WANTED
+
+
+@pytest.mark.parametrize("lacking", [None, "tokenizer.json"])
+def test_a_cached_model_needs_no_network(hub, lacking):
+    hub.files.pop(lacking, None)
+    folder = hub.resolve()
+    hub.hub_requests.clear()
+    assert hub.resolve() == hub.resolve(HF_HUB_OFFLINE="1") == folder
+    assert hub.resolve(f"{MODEL}@{COMMIT}") == folder
+    assert not hub.hub_requests
+
+
+def test_another_programs_cache_is_used(hub):
+    folder = hub.cached / "snapshots" / COMMIT
+    folder.mkdir(parents=True)
+    (hub.cached / "refs").mkdir()
+    (hub.cached / "refs/main").write_text(COMMIT)
+    for name, data in WANTED.items():
+        (folder / name).write_bytes(data)
+    assert hub.resolve() == folder
+    assert not hub.hub_requests
+
+
+def test_shards_follow_the_index_and_a_lost_one_is_fetched_again(hub):
+    shards = {"part 1.safetensors": WEIGHTS[:1000], "part-2.safetensors": WEIGHTS[1000:]}
+    del hub.files[SINGLE]
+    index = json.dumps({"weight_map": dict(zip("ab", shards, strict=True))}).encode()
+    hub.files |= shards | {INDEX: index}
+    folder = hub.resolve(MODEL, "weights")
+    (folder / "part-2.safetensors").resolve().unlink()
+    hub.expect_error(2, "HF_HUB_OFFLINE", MODEL, "weights", HF_HUB_OFFLINE="true")
+    assert contents(hub.resolve(MODEL, "weights")) == shards | {INDEX: index}
+    assert len(hub.storage_requests) == 3
+
+
+def test_revisions(hub):
+    hub.refs["refs/pr/1"] = "d1" * 20
+    assert hub.resolve(f"{MODEL}@refs/pr/1").name == "d1" * 20
+    assert (hub.cached / "refs/refs/pr/1").read_text() == "d1" * 20
+    assert hub.resolve(f"{MODEL}@{COMMIT}").name == COMMIT
+    assert len(hub.storage_requests) == 1
+    hub.expect_error(2, "no revision v9", f"{MODEL}@v9")
+
+
+def test_where_the_cache_is(hub):
+    assert hub.folder / "a" in hub.resolve(HF_HUB_CACHE="~/a").parents
+    assert hub.folder / "b/huggingface/hub" in hub.resolve(HF_HOME="", XDG_CACHE_HOME="b").parents
+    assert hub.folder / ".cache/huggingface/hub" in hub.resolve(HF_HOME="").parents
+    (hub.folder / "file").touch()
+    hub.expect_error(1, "cannot write", HF_HUB_CACHE="file")
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_the_token_goes_to_the_hub_alone(hub, in_file):
+    hub.token = "hf_secret"
+    hub.expect_error(2, f"gated; accept its terms at {hub.endpoint}/{MODEL}, and set HF_TOKEN")
+    hub.expect_error(2, "check that HF_TOKEN has access", HF_TOKEN="hf_wrong")
+    if in_file:
+        hub.home.mkdir()
+        (hub.home / "token").write_text("hf_secret\n")
+    assert contents(hub.resolve(HF_TOKEN="" if in_file else "hf_secret")) == WANTED
+    assert [headers["Authorization"] for headers in hub.storage_requests] == [None]
+
+
+@pytest.mark.parametrize(
+    ("faults", "ranges"),
+    [
+        (["cut"] * 7, [None] + [f"bytes={n}000-" for n in range(1, 8)]),
+        (["cut", "no ranges"], [None, "bytes=1000-"]),
+        (["stall"], [None, "bytes=1000-"]),
+    ],
+)
+def test_a_broken_transfer_is_resumed(hub, faults, ranges):
+    hub.faults = faults
+    assert contents(hub.resolve(HF_HUB_DOWNLOAD_TIMEOUT="1")) == WANTED
+    assert hub.ranges() == ranges
+
+
+def test_a_later_run_resumes(hub):
+    hub.faults = ["cut", "expired"]
+    hub.expect_error(1, f"cannot download {SINGLE}: HTTP status 403")
+    assert contents(hub.resolve()) == WANTED
+    assert hub.ranges() == [None, "bytes=1000-", "bytes=1000-"]
+
+
+@pytest.mark.parametrize("size", [10, len(WEIGHTS), len(WEIGHTS) + 1])
+def test_a_spoilt_partial_file_is_replaced(hub, size):
+    (hub.cached / "blobs").mkdir(parents=True)
+    (hub.cached / f"blobs/{etag_of(SINGLE, WEIGHTS)}.incomplete").write_bytes(bytes(size))
+    assert contents(hub.resolve()) == WANTED
+
+
+@pytest.mark.parametrize(("fault", "words"), [("corrupt", "hash"), ("long", "more than")])
+def test_wrong_contents_are_not_kept(hub, fault, words):
+    hub.faults = [fault]
+    hub.expect_error(1, words)
+    assert contents(hub.resolve()) == WANTED
+
+
+@pytest.mark.parametrize(("etag", "words"), [("ab" * 20, "hash"), ("../escape", "ETag")])
+def test_a_wrong_etag_is_refused(hub, etag, words):
+    hub.etag = etag
+    hub.expect_error(1, words, MODEL, "config")
+
+
+@pytest.mark.parametrize("wait", [{"Retry-After": "2"}, {"RateLimit": '"resolvers";r=0;t=2'}])
+def test_a_busy_hub_is_waited_for(hub, wait):
+    hub.refusals = [(429, wait), (503, {})]
+    started = time.monotonic()
+    assert contents(hub.resolve()) == WANTED
+    assert time.monotonic() - started >= 2
+
+
+def test_retries_and_redirects_end(hub):
+    hub.refusals = [(500, {})] * 6
+    hub.expect_error(1, "cannot be reached: HTTP status 500")
+    hub.refusals = [(307, {"Location": "/again"})] * 11
+    hub.expect_error(1, "redirects")
+    hub.refusals = [(307, {"Location": (hub.folder / "secret").as_uri()})]
+    hub.expect_error(1, "protocol")
+
+
+def test_processes_share_one_download(hub):
+    hub.faults = ["slow"]
+    with ThreadPoolExecutor(4) as pool:
+        folders = list(pool.map(lambda _: contents(hub.resolve()), range(4)))
+    assert folders == [WANTED] * 4
+    assert len(hub.storage_requests) == 1
+
+
+def test_models_that_cannot_be_served_are_explained(hub):
+    hub.expect_error(2, "no such folder, and no such model", "owner/typo")
+    hub.refusals = [(200, {}, b"<html>Log in to this network</html>")]
+    hub.expect_error(1, "HF_ENDPOINT")
+    assert not hub.home.exists()
+    del hub.files[SINGLE]
+    hub.expect_error(2, f"has no {SINGLE}")
+
+
+def test_an_unsupported_model_is_refused_before_its_weights(hub):
+    hub.files["hf_quant_config.json"] = b'{"quantization": {"quant_algo": "FP8"}}'
+    hub.expect_error(2, "FP8")
+    assert not hub.storage_requests
+
+
+def test_local_paths_never_reach_the_hub(hub):
+    (hub.folder / MODEL).mkdir(parents=True)
+    (hub.folder / "model.gguf").touch()
+    assert hub.resolve() == hub.folder / MODEL
+    hub.expect_error(2, "is a file", "model.gguf")
+    for path in ["", "lama", "./lama", "../a/b", "/no/lama", "a/b/c", "a/b/", "~/a", "a/b@../c"]:
+        hub.expect_error(2, f"{path}: no such folder", path)
+    assert not hub.hub_requests
