@@ -1,5 +1,4 @@
-// Streamed decoding. An expected text has a | after what each token gives; the flush gives the
-// rest.
+// Streamed decoding. An expected text has a | after each token's part, and then the flush's.
 #include "tests/text/fixture.h"
 
 #include "worker/text/detokenizer.h"
@@ -79,6 +78,14 @@ static void a_normalized_token_decodes_to_what_it_matched(void **state) {
   free(file);
 }
 
+static void an_empty_token_ends_a_run_of_bytes(void **state) {
+  (void)state;
+  char *file = fixture_json(SENTENCEPIECE, "{'model': {'vocab': {'': 16}}}");
+  assert_stream(file, false, NO_PROMPT, IDS(EURO_BYTE_1, 16, NEWLINE_BYTE), "|�|\n|");
+  assert_stream(file, false, NO_PROMPT, IDS(EURO_BYTE_1, 15, NEWLINE_BYTE), "||��|");
+  free(file);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(only_the_start_of_the_whole_text_loses_a_space),
@@ -88,6 +95,7 @@ int main(void) {
       cmocka_unit_test(special_tokens_are_skipped_or_kept),
       cmocka_unit_test(an_id_with_no_token_adds_no_text),
       cmocka_unit_test(a_normalized_token_decodes_to_what_it_matched),
+      cmocka_unit_test(an_empty_token_ends_a_run_of_bytes),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

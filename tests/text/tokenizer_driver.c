@@ -1,26 +1,25 @@
 // Lets library_test.py drive the tokenizer in the folder given as the argument. It answers each
 // line of JSON on standard input with one on standard output:
-//   {"text": "...", "special": BOOL}                 -> {"ids": [...], "seconds": NUMBER}
-//   {"prompt": [...], "ids": [...], "special": BOOL} -> {"pieces": [one for each id, then the
-//   rest]}
+//   {"text": "...", "special": BOOL}                 -> {"ids": [...], "cpu_s": NUMBER}
+//   {"prompt": [...], "ids": [...], "special": BOOL} -> {"pieces": [each id's, the flush's]}
 #include <stdio.h>
+#include <time.h>
 
-#include "worker/base/clock.h"
 #include "worker/base/file.h"
 #include "worker/text/detokenizer.h"
 
 static json_t *encode(const struct tokenizer *tokenizer, const json_t *text, bool special) {
   struct token_ids ids = {0};
   struct error error;
-  double start_s = clock_now_s();
+  clock_t start = clock();
   if (!tokenizer_encode(tokenizer, json_string_value(text), json_string_length(text), special, &ids,
                         &error))
     fatal("%s", error.message);
-  double seconds = clock_now_s() - start_s;
+  double cpu_s = (double)(clock() - start) / CLOCKS_PER_SEC;
   json_t *list = json_array();
   for (size_t i = 0; i < ids.count; i++) json_array_append_new(list, json_integer(ids.items[i]));
   array_free(&ids);
-  return json_pack("{so sf}", "ids", list, "seconds", seconds);
+  return json_pack("{so sf}", "ids", list, "cpu_s", cpu_s);
 }
 
 static struct token_ids read_ids(const json_t *list) {

@@ -1,5 +1,4 @@
-// The "added_tokens" of tokenizer.json: strings that are found in the text before the model sees
-// it.
+// The "added_tokens" of tokenizer.json: strings found in the text before the model sees it.
 #pragma once
 
 #include "worker/text/normalizer.h"

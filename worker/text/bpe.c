@@ -43,7 +43,9 @@ bool bpe_read(struct bpe *bpe, const json_t *root, struct error *error) {
     bpe->byte_ids[byte] = byte_fallback ? vocabulary_find(&bpe->vocabulary, token) : NO_TOKEN;
   }
   const json_t *unknown = json_object_get(model, "unk_token");
-  bpe->unknown_id = vocabulary_find(&bpe->vocabulary, component_text(unknown));
+  bpe->unknown_id = json_is_string(unknown)
+                        ? vocabulary_find(&bpe->vocabulary, component_text(unknown))
+                        : NO_TOKEN;
   bpe->lacks_unknown = json_is_string(unknown) && bpe->unknown_id == NO_TOKEN;
   bpe->fuse_unknown = component_flag(model, "fuse_unk", false);
   return true;

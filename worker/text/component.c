@@ -7,7 +7,6 @@ struct walk {
   int step_count;
 };
 
-// NOLINTNEXTLINE(misc-no-recursion): bounded by TOKENIZER_MAX_NESTING.
 static bool read_step(struct walk *walk, const json_t *step, int depth, struct error *error) {
   const char *type = json_string_value(json_object_get(step, "type"));
   if (!type) return error_input(error, "a step has no \"type\"");

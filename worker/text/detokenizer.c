@@ -1,6 +1,6 @@
 // The text is the library's, with one exception. Where a run of byte-fallback tokens is not valid
 // UTF-8, the library turns every byte of it into U+FFFD, those of whole characters before the fault
-// too. Here these have already been given out: else no newline could be, until the next word.
+// too. Here those have been given out already, or else every newline would wait for the next word.
 #include "worker/text/detokenizer.h"
 
 #include <ctype.h>
@@ -84,8 +84,8 @@ static struct span replace_marks(struct detokenizer *detokenizer, struct span to
 
 void detokenizer_push(struct detokenizer *detokenizer, int32_t id, struct bytes *text) {
   const struct decoder *decoder = detokenizer->decoder;
-  struct span token = vocabulary_text(detokenizer->vocabulary, id, detokenizer->keep_special);
-  if (token.size == 0) return;
+  struct span token;
+  if (!vocabulary_text(detokenizer->vocabulary, id, detokenizer->keep_special, &token)) return;
   if (decoder->joins_with_spaces && detokenizer->has_tokens) emit(detokenizer, SPAN(" "), text);
   token = replace_marks(detokenizer, token);
   detokenizer->has_tokens = true;

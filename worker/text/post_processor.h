@@ -12,7 +12,6 @@ struct post_processor {
 bool post_processor_read(struct post_processor *processor, const json_t *root, struct error *error);
 void post_processor_free(struct post_processor *processor);
 
-// Appends `text` with the special tokens around it. If it has their first, the BOS, that is not
-// repeated.
+// Appends `text` with the special tokens around it, but no second BOS if it starts with one.
 void post_processor_apply(const struct post_processor *processor, const struct token_ids *text,
                           struct token_ids *ids);

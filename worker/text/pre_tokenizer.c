@@ -166,24 +166,30 @@ static void spell_bytes(const struct words *words, struct words *result) {
   }
 }
 
+static bool apply_step(const struct pre_tokenizer_step *step, struct words *words,
+                       struct error *error) {
+  struct words input = *words;
+  memset(words, 0, sizeof *words);
+  words->opens_text = input.opens_text;
+  bool ok = true;
+  switch (step->kind) {
+  case SPLIT: ok = split(step, &input, words, error); break;
+  case MARK_SPACES: mark_spaces(step, &input, words); break;
+  case SPELL_BYTES: spell_bytes(&input, words); break;
+  }
+  words_free(&input);
+  return ok;
+}
+
 bool pre_tokenizer_apply(const struct pre_tokenizer *pre_tokenizer, struct span text,
                          bool opens_text, struct words *words, struct error *error) {
   words->text.count = words->ends.count = 0;
   words->opens_text = opens_text;
   span_append(&words->text, text);
   end_word(words);
-  bool ok = true;
-  for (size_t i = 0; ok && i < pre_tokenizer->count; i++) {
-    const struct pre_tokenizer_step *step = &pre_tokenizer->items[i];
-    struct words result = {.opens_text = words->opens_text};
-    switch (step->kind) {
-    case SPLIT: ok = split(step, words, &result, error); break;
-    case MARK_SPACES: mark_spaces(step, words, &result); break;
-    case SPELL_BYTES: spell_bytes(words, &result); break;
-    }
-    words_free(words);
-    *words = result;
-    ok = ok && component_check_growth(text.size, words->text.count, error);
-  }
-  return ok;
+  for (size_t i = 0; i < pre_tokenizer->count; i++)
+    if (!apply_step(&pre_tokenizer->items[i], words, error) ||
+        !component_check_growth(text.size, words->text.count, error))
+      return false;
+  return true;
 }

@@ -4,10 +4,14 @@
 #include "worker/text/component.h"
 
 struct vocabulary_slot {
-  uint32_t tag;          // The hash's upper half, which spares a look at the text of others.
-  uint32_t offset, size; // An empty slot has no text.
+  uint32_t tag; // Part of the hash, which spares a look at the text of others. 0 in an empty slot.
+  uint32_t offset, size;
   int32_t id;
 };
+
+static uint32_t tag_of(uint64_t hash) {
+  return (uint32_t)(hash >> 32) | 1;
+}
 
 static uint64_t hash_text(uint64_t seed, struct span text) {
   uint64_t hash = seed + text.size, chunk = 0;
@@ -27,8 +31,8 @@ static struct vocabulary_slot *find_slot(const struct vocabulary *vocabulary, st
                                          uint64_t hash) {
   for (size_t i = hash;; i++) {
     struct vocabulary_slot *slot = &vocabulary->slots[i & vocabulary->slot_mask];
-    if (slot->size == 0 || (slot->tag == hash >> 32 &&
-                            span_equals(stored_text(vocabulary, slot->offset, slot->size), text)))
+    if (slot->tag == 0 || (slot->tag == tag_of(hash) &&
+                           span_equals(stored_text(vocabulary, slot->offset, slot->size), text)))
       return slot;
   }
 }
@@ -36,29 +40,30 @@ static struct vocabulary_slot *find_slot(const struct vocabulary *vocabulary, st
 int32_t vocabulary_find(const struct vocabulary *vocabulary, struct span text) {
   const struct vocabulary_slot *slot =
       find_slot(vocabulary, text, hash_text(vocabulary->seed, text));
-  return slot->size ? slot->id : NO_TOKEN;
+  return slot->tag ? slot->id : NO_TOKEN;
 }
 
 void vocabulary_set_text(struct vocabulary *vocabulary, int32_t id, struct span text,
                          bool special) {
   while (vocabulary->entries.count <= (size_t)id)
     array_push(&vocabulary->entries, (struct vocabulary_entry){0});
-  vocabulary->entries.items[id] =
-      (struct vocabulary_entry){(uint32_t)vocabulary->texts.count, (uint32_t)text.size, special};
+  vocabulary->entries.items[id] = (struct vocabulary_entry){(uint32_t)vocabulary->texts.count,
+                                                            (uint32_t)text.size, true, special};
   span_append(&vocabulary->texts, text);
 }
 
-struct span vocabulary_text(const struct vocabulary *vocabulary, int32_t id, bool keep_special) {
-  if (id < 0 || (size_t)id >= vocabulary->entries.count) return SPAN("");
+bool vocabulary_text(const struct vocabulary *vocabulary, int32_t id, bool keep_special,
+                     struct span *text) {
+  if (id < 0 || (size_t)id >= vocabulary->entries.count) return false;
   const struct vocabulary_entry *entry = &vocabulary->entries.items[id];
-  if (entry->special && !keep_special) return SPAN("");
-  return stored_text(vocabulary, entry->offset, entry->size);
+  *text = stored_text(vocabulary, entry->offset, entry->size);
+  return entry->exists && (keep_special || !entry->special);
 }
 
 static void add_token(struct vocabulary *vocabulary, int32_t id, struct span text) {
   uint64_t hash = hash_text(vocabulary->seed, text);
   *find_slot(vocabulary, text, hash) = (struct vocabulary_slot){
-      (uint32_t)(hash >> 32), (uint32_t)vocabulary->texts.count, (uint32_t)text.size, id};
+      tag_of(hash), (uint32_t)vocabulary->texts.count, (uint32_t)text.size, id};
   vocabulary_set_text(vocabulary, id, text, false);
 }
 

@@ -8,8 +8,8 @@
 enum { NO_TOKEN = -1 };
 
 struct vocabulary_entry {
-  uint32_t offset, size; // Of its text, in `texts`. An id with no token has none.
-  bool special;
+  uint32_t offset, size; // Of its text, in `texts`. Real files have an empty token.
+  bool exists, special;
 };
 
 struct vocabulary {
@@ -32,8 +32,9 @@ int32_t vocabulary_find(const struct vocabulary *vocabulary, struct span text);
 // Sets what `id` decodes from. It has no effect on vocabulary_find.
 void vocabulary_set_text(struct vocabulary *vocabulary, int32_t id, struct span text, bool special);
 
-// The text of `id`; empty if it has no token, or a special one and not `keep_special`.
-struct span vocabulary_text(const struct vocabulary *vocabulary, int32_t id, bool keep_special);
+// Gives the text of `id`, unless it has no token, or a special one and not `keep_special`.
+bool vocabulary_text(const struct vocabulary *vocabulary, int32_t id, bool keep_special,
+                     struct span *text);
 
 // The number of slots, less one, of a hash table for `count` items: at most half are taken.
 static inline size_t hash_table_mask(size_t count) {
