@@ -1,0 +1,41 @@
+// Where attention finds its heads, keys and values, the same on every back end.
+#pragma once
+
+#include "kernels/kernels.h"
+
+// Of head `head` in a token's row of op->qkv, where key heads follow query heads, then value heads.
+ANYWHERE size_t qkv_offset(const struct attention *op, int token, int head) {
+  return ((size_t)token * (op->head_count + 2 * op->kv_head_count) + head) * op->head_size;
+}
+
+ANYWHERE size_t attended_offset(const struct attention *op, int token, int head) {
+  return ((size_t)token * op->head_count + head) * op->head_size;
+}
+
+ANYWHERE int kv_head_of(const struct attention *op, int head) {
+  return (head + op->group_offset) / op->group_size;
+}
+
+// The earliest position that the token at `position` sees.
+ANYWHERE int first_visible(const struct attention *op, int position) {
+  return op->window ? MAX(0, position + 1 - op->window) : 0;
+}
+
+ANYWHERE const int32_t *page_table_of(const struct batch *batch, int slot) {
+  return batch->page_tables + (size_t)slot * batch->pages_per_slot;
+}
+
+ANYWHERE void *kv_layer(const struct batch *batch, const struct attention *op) {
+  return batch->header->kv_cache + op->layer * batch->header->kv_layer_bytes;
+}
+
+// Of a page's first key within the layer. Each value lies PAGE_TOKENS * head_size after its key.
+ANYWHERE size_t kv_page_offset(const struct attention *op, int page, int kv_head) {
+  return ((size_t)page * op->kv_head_count + kv_head) * 2 * PAGE_TOKENS * op->head_size;
+}
+
+ANYWHERE size_t kv_key_offset(const struct attention *op, const int32_t *page_table, int kv_head,
+                              int position) {
+  return kv_page_offset(op, page_table[position / PAGE_TOKENS], kv_head) +
+         (size_t)(position % PAGE_TOKENS) * op->head_size;
+}

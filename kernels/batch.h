@@ -1,0 +1,69 @@
+// One step's work as the kernels see it. Every pointer is to device memory, and all that changes
+// from step to step lies behind them, so that one captured graph serves every step of its shape.
+#pragma once
+
+#include <stddef.h>
+
+#include "worker/base/numbers.h"
+#include "worker/base/tokens.h"
+
+// The slot of a token or output that only pads the batch. It reads and writes no sequence's state.
+enum { NO_SLOT = -1 };
+
+struct batch_token {
+  int32_t id; // NO_TOKEN: the one that was last sampled for the slot.
+  int32_t slot, position;
+};
+
+// Consecutive tokens of one sequence.
+struct batch_chunk {
+  int32_t first_token, token_count;
+};
+
+// A token whose successor is sampled, or scored.
+struct batch_output {
+  struct sampling sampling;
+  int32_t slot;
+  int32_t position;  // Of the successor.
+  int32_t scored_id; // The successor to score, or NO_TOKEN to sample one.
+  bool uses_marks, bans_stops;
+};
+
+// page_tables[index] = page
+struct page_update {
+  int32_t index, page;
+};
+
+struct batch_header {
+  // [layer][page][KV head][keys, values][PAGE_TOKENS][head size]. Found here rather than captured,
+  // so that the cache can take what memory the graphs leave.
+  char *kv_cache;
+  int64_t kv_layer_bytes;
+  const struct page_update *page_updates;
+  int32_t page_update_count;
+};
+
+struct rotation {
+  float cos, sin;
+};
+
+struct batch {
+  // The first `single_count` tokens each have a sequence to themselves; the rest lie in chunks.
+  int token_count, single_count, chunk_count, longest_chunk, output_count;
+
+  // The step's input.
+  const struct batch_header *header;
+  const struct batch_token *tokens;
+  const struct batch_chunk *chunks;
+  const struct batch_output *outputs;
+  const int32_t *output_tokens; // [output]: its index among the tokens.
+
+  struct rotation *rotations;   // [token][head size / 2], written by `embed`.
+  struct token_result *results; // [output], written by the sampler.
+
+  // What sequences keep between steps.
+  int32_t *page_tables;     // [slot][pages_per_slot]
+  int32_t *sampled_ids;     // [slot]
+  struct token_mark *marks; // [slot][vocab_size]
+  int pages_per_slot, vocab_size;
+};

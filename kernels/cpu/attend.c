@@ -1,0 +1,80 @@
+// Attention over the paged cache: first every new key and value is stored, then each head attends.
+#include <math.h>
+
+#include "kernels/attention_layout.h"
+#include "kernels/cpu/cpu.h"
+#include "worker/base/vectorize.h"
+
+struct job {
+  struct cpu_device *cpu;
+  const struct batch *batch;
+  const struct attention *op;
+};
+
+static void rotate_head(const struct attention *op, float *head, const float *norm,
+                        const struct rotation *rotations) {
+  int half = op->head_size / 2;
+  if (norm) cpu_rms_norm(head, head, norm, op->head_size, op->norm_epsilon);
+  for (int i = 0; i < half; i++) {
+    float low = head[i], high = head[half + i];
+    head[i] = low * rotations[i].cos - high * rotations[i].sin;
+    head[half + i] = high * rotations[i].cos + low * rotations[i].sin;
+  }
+}
+
+static void rotate_and_store(const struct batch *batch, const struct attention *op, int t) {
+  struct batch_token token = batch->tokens[t];
+  const struct rotation *rotations = batch->rotations + (size_t)t * (op->head_size / 2);
+  size_t size = (size_t)op->head_size;
+  float *qkv = op->qkv, *cache = kv_layer(batch, op);
+  for (int head = 0; head < op->head_count; head++)
+    rotate_head(op, qkv + qkv_offset(op, t, head), op->query_norm, rotations);
+  for (int head = 0; head < op->kv_head_count; head++) {
+    float *key = qkv + qkv_offset(op, t, op->head_count + head);
+    float *cell = cache + kv_key_offset(op, page_table_of(batch, token.slot), head, token.position);
+    rotate_head(op, key, op->key_norm, rotations);
+    memcpy(cell, key, size * sizeof *key);
+    memcpy(cell + PAGE_TOKENS * size, key + op->kv_head_count * size, size * sizeof *key);
+  }
+}
+
+VECTORIZED static void add_scaled(float *restrict sum, const float *term, float scale, int count) {
+  for (int i = 0; i < count; i++) sum[i] += scale * term[i];
+}
+
+static void attend_head(void *context, int item, int thread) {
+  const struct job *job = context;
+  const struct attention *op = job->op;
+  int t = item / op->head_count, head = item % op->head_count, kv_head = kv_head_of(op, head);
+  struct batch_token token = job->batch->tokens[t];
+  float *out = (float *)op->out + attended_offset(op, t, head);
+  memset(out, 0, (size_t)op->head_size * sizeof *out);
+  if (token.slot == NO_SLOT) return;
+
+  const int32_t *pages = page_table_of(job->batch, token.slot);
+  const float *query = (const float *)op->qkv + qkv_offset(op, t, head);
+  const float *keys = kv_layer(job->batch, op);
+  const float *values = keys + (size_t)PAGE_TOKENS * op->head_size;
+  float *weights = floats_borrow(&job->cpu->scratch[thread], (size_t)token.position + 1);
+  float scale = 1 / sqrtf((float)op->head_size), max = -INFINITY, sum = 0;
+  int first = first_visible(op, token.position);
+  for (int at = first; at <= token.position; at++) {
+    const float *key = keys + kv_key_offset(op, pages, kv_head, at);
+    weights[at] = cpu_dot(query, key, op->head_size) * scale;
+    max = MAX(max, weights[at]);
+  }
+  for (int at = first; at <= token.position; at++) {
+    weights[at] = expf(weights[at] - max);
+    sum += weights[at];
+  }
+  for (int at = first; at <= token.position; at++)
+    add_scaled(out, values + kv_key_offset(op, pages, kv_head, at), weights[at] / sum,
+               op->head_size);
+}
+
+void cpu_attend(struct device *device, const struct batch *batch, const struct attention *op) {
+  for (int t = 0; t < batch->token_count; t++)
+    if (batch->tokens[t].slot != NO_SLOT) rotate_and_store(batch, op, t);
+  struct job job = {cpu_of(device), batch, op};
+  thread_pool_run(job.cpu->pool, batch->token_count * op->head_count, attend_head, &job);
+}

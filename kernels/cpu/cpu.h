@@ -1,0 +1,44 @@
+// What the CPU back end's files share. Its operations run at once, in fp32, and a token's result
+// never depends on the rest of its batch.
+#pragma once
+
+#include "kernels/kernels.h"
+#include "worker/base/array.h"
+#include "worker/base/thread_pool.h"
+
+struct floats ARRAY_OF(float);
+
+struct cpu_device {
+  struct device device;
+  struct ARRAY_OF(void *) allocations;
+  struct thread_pool *pool;
+  int thread_count;
+  struct floats normed;   // A projection's input after its norm.
+  struct floats *scratch; // [thread]
+};
+
+static inline struct cpu_device *cpu_of(struct device *device) {
+  return (struct cpu_device *)device;
+}
+
+// Room for `count` floats, which lose their values at the next call.
+static inline float *floats_borrow(struct floats *floats, size_t count) {
+  array_reserve(floats, count);
+  return floats->items;
+}
+
+float cpu_dot(const float *a, const float *b, int count);
+void cpu_rms_norm(float *out, const float *in, const float *weight, int count, float epsilon);
+
+void cpu_embed(struct device *device, const struct batch *batch, const struct embedding *op);
+void cpu_project(struct device *device, const struct projection *op);
+void cpu_attend(struct device *device, const struct batch *batch, const struct attention *op);
+void cpu_add(struct device *device, void *sum, const void *term, size_t count);
+void cpu_select_outputs(struct device *device, const struct batch *batch, void *out, const void *in,
+                        int width);
+void cpu_checksum(struct device *device, uint32_t *sum, const void *data, size_t bytes);
+void cpu_nominate(struct device *device, const struct batch *batch, const struct logits *logits,
+                  struct candidate *candidates);
+void cpu_elect(struct device *device, const struct batch *batch, const struct candidate *candidates,
+               int rank_count);
+void cpu_sample(struct device *device, const struct batch *batch, const struct logits *logits);

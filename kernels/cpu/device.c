@@ -1,0 +1,102 @@
+// The CPU as a device: host memory, and a stream whose work is done by the time it is queued.
+#include <stdio.h>
+#include <unistd.h>
+
+#include "kernels/cpu/cpu.h"
+
+static void adopt(struct device *device) {
+  (void)device;
+}
+
+static void *allocate(struct device *device, size_t bytes) {
+  enum { CACHE_LINE_BYTES = 64 };
+  void *memory = aligned_alloc(CACHE_LINE_BYTES, ROUND_UP(MAX(bytes, 1), CACHE_LINE_BYTES));
+  if (memory) array_push(&cpu_of(device)->allocations, memory);
+  return memory;
+}
+
+// The number after `label` at the start of a line of the file, or UINT64_MAX.
+static uint64_t read_number(const char *path, const char *label) {
+  uint64_t number = UINT64_MAX;
+  FILE *file = fopen(path, "re");
+  if (!file) return number;
+  char line[128], *end;
+  while (number == UINT64_MAX && fgets(line, sizeof line, file)) {
+    if (strncmp(line, label, strlen(label)) != 0) continue;
+    uint64_t found = strtoull(line + strlen(label), &end, 10);
+    if (end != line + strlen(label)) number = found;
+  }
+  fclose(file);
+  return number;
+}
+
+static uint64_t free_bytes(struct device *device) {
+  (void)device;
+  uint64_t available_kib = read_number("/proc/meminfo", "MemAvailable:");
+  if (available_kib == UINT64_MAX)
+    available_kib = (uint64_t)sysconf(_SC_AVPHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 1024;
+  return MIN(available_kib * 1024, read_number("/sys/fs/cgroup/memory.max", ""));
+}
+
+static void copy(struct device *device, void *to, const void *from, size_t bytes) {
+  (void)device;
+  memcpy(to, from, bytes);
+}
+
+static void pass_fence(struct device *device, int fence) {
+  (void)device, (void)fence;
+}
+
+static void close_device(struct device *device) {
+  struct cpu_device *cpu = cpu_of(device);
+  thread_pool_free(cpu->pool);
+  for (size_t i = 0; i < cpu->allocations.count; i++) free(cpu->allocations.items[i]);
+  for (int i = 0; i < cpu->thread_count; i++) array_free(&cpu->scratch[i]);
+  array_free(&cpu->allocations);
+  array_free(&cpu->normed);
+  free(cpu->scratch);
+  free(cpu);
+}
+
+// Any shape runs, and scratch memory grows on first use.
+static bool reserve(struct device *device, const struct kernel_limits *limits,
+                    struct error *error) {
+  (void)device, (void)limits, (void)error;
+  return true;
+}
+
+static const struct kernels KERNELS = {
+    .reserve = reserve,
+    .embed = cpu_embed,
+    .project = cpu_project,
+    .attend = cpu_attend,
+    .add = cpu_add,
+    .select_outputs = cpu_select_outputs,
+    .checksum = cpu_checksum,
+    .nominate = cpu_nominate,
+    .elect = cpu_elect,
+    .sample = cpu_sample,
+};
+
+struct device *cpu_device_open(enum dtype checkpoint_dtype, int thread_count) {
+  struct cpu_device *cpu = NEW(struct cpu_device, 1);
+  cpu->device = (struct device){
+      .kernels = &KERNELS,
+      .name = "cpu",
+      .weight_dtype = checkpoint_dtype,
+      .activation_dtype = DTYPE_F32,
+      .adopt = adopt,
+      .allocate = allocate,
+      .allocate_pinned = allocate,
+      .free_bytes = free_bytes,
+      .copy = copy,
+      .upload = copy,
+      .signal = pass_fence,
+      .wait = pass_fence,
+      .close = close_device,
+  };
+  cpu->pool = thread_pool_create(thread_count);
+  cpu->thread_count = thread_count;
+  cpu->scratch = NEW(struct floats, thread_count);
+  return &cpu->device;
+}

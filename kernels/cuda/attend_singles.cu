@@ -1,0 +1,193 @@
+// Decode attention, with the new token's rotation and its write to the cache, in one kernel.
+//
+// A block takes one KV head and one span of a sequence, and reads each of its bytes once for the
+// head's whole group of queries. Its warps take turns over the pages, each through a ring of its
+// own, which they start to fill before the previous kernel has ended. The warps' results are
+// merged in the block, and the spans' by whichever block finishes last.
+#include "kernels/cuda/attend.cuh"
+
+constexpr int WARPS = 4, THREADS = WARPS * WARP, STAGES = 2;
+
+template <typename T, int HEAD> struct alignas(16) workspace {
+  union {
+    T pages[STAGES][2 * PAGE_TOKENS][padded(HEAD)];
+    float records[SPAN_MAX_HEADS][HEAD + SPAN_RECORD_EXTRA];
+  } of_warp[WARPS];
+  T heads[SPAN_MAX_HEADS + 2][padded(HEAD)]; // The queries, then the new key and value.
+  rotation rotations[HEAD / 2];
+};
+
+constexpr int NEW_KEY = SPAN_MAX_HEADS;
+
+// What a block works on.
+struct task {
+  int token, kv_head, first_head, head_count;
+};
+
+// Fetches the token's queries, key and value, and rotates them.
+template <typename T, int HEAD>
+__device__ static void load_heads(workspace<T, HEAD> &space, const attention &op, task task) {
+  constexpr int PIECES = HEAD / PIECE;
+  for (int i = threadIdx.x; i < (task.head_count + 2) * PIECES; i += THREADS) {
+    int row = i / PIECES, beyond = row - task.head_count;
+    int head = beyond < 0 ? task.first_head + row
+                          : op.head_count + beyond * op.kv_head_count + task.kv_head;
+    ((uint4 *)space.heads[beyond < 0 ? row : NEW_KEY + beyond])[i % PIECES] =
+        ((const uint4 *)((const T *)op.qkv + qkv_offset(&op, task.token, head)))[i % PIECES];
+  }
+  __syncthreads();
+  for (int row = warp_index(); row <= task.head_count; row += WARPS) {
+    bool is_key = row == task.head_count;
+    T *head = space.heads[is_key ? NEW_KEY : row];
+    rotate_head(head, head, HEAD, is_key ? op.key_norm : op.query_norm, op.norm_epsilon,
+                space.rotations);
+  }
+  __syncthreads();
+}
+
+// A warp puts the new key and value into row `row` of a page, in shared memory and in the cache.
+template <typename T, int HEAD>
+__device__ static void store_new(const workspace<T, HEAD> &space, T *tile, T *page, int row) {
+  constexpr int PIECES = HEAD / PIECE;
+  if (lane_index() < 2 * PIECES) {
+    int is_value = lane_index() / PIECES, piece = lane_index() % PIECES;
+    uint4 values = ((const uint4 *)space.heads[NEW_KEY + is_value])[piece];
+    row += is_value * PAGE_TOKENS;
+    ((uint4 *)(tile + row * padded(HEAD)))[piece] = values;
+    ((uint4 *)(page + row * HEAD))[piece] = values;
+  }
+  __syncwarp();
+}
+
+template <int HEAD>
+__device__ static void spill_records(float (*records)[HEAD + SPAN_RECORD_EXTRA],
+                                     const queries<HEAD> &q, int head_count) {
+#pragma unroll
+  for (int r = 0; r < 2; r++) {
+    int head = lane_index() / 4 + 8 * r, column = lane_index() % 4 * 2;
+    float sum = row_sum(q.sum[r]);
+    if (head >= head_count) continue;
+#pragma unroll
+    for (int n = 0; n < HEAD / 8; n++)
+      *(float2 *)&records[head][8 * n + column] = {q.weighted[n][2 * r], q.weighted[n][2 * r + 1]};
+    if (column == 0) *(float2 *)&records[head][HEAD] = {q.max[r], sum};
+  }
+}
+
+// Merges `count` sets of the task's records, `stride` floats apart, into `merged`, or where that is
+// NULL into the output.
+template <typename T, int HEAD>
+__device__ static void merge_records(const float *records, int count, size_t stride, float *merged,
+                                     const attention &op, task task) {
+  constexpr int RECORD = HEAD + SPAN_RECORD_EXTRA;
+  for (int i = threadIdx.x; i < task.head_count * HEAD / 4; i += THREADS) {
+    int head = i / (HEAD / 4), column = i % (HEAD / 4) * 4;
+    float4 total = {};
+    float max = -FLT_MAX, sum = 0;
+#pragma unroll 8
+    for (int part = 0; part < count; part++) {
+      const float *record = records + part * stride + head * RECORD;
+      float4 values = *(const float4 *)(record + column);
+      float2 softmax = *(const float2 *)(record + HEAD);
+      float higher = fmaxf(max, softmax.x), a = exp2f(max - higher), b = exp2f(softmax.x - higher);
+      total = {total.x * a + values.x * b, total.y * a + values.y * b, total.z * a + values.z * b,
+               total.w * a + values.w * b};
+      sum = sum * a + softmax.y * b;
+      max = higher;
+    }
+    if (merged) {
+      *(float4 *)(merged + head * RECORD + column) = total;
+      if (column == 0) *(float2 *)(merged + head * RECORD + HEAD) = {max, sum};
+    } else {
+      float scale = sum == 0 ? 0 : 1 / sum; // Padding has seen no keys.
+      *(uint2 *)((T *)op.out + attended_offset(&op, task.token, task.first_head + head) +
+                 column) = {pack<T>(total.x * scale, total.y * scale),
+                            pack<T>(total.z * scale, total.w * scale)};
+    }
+  }
+}
+
+template <typename T, int HEAD>
+__global__ __launch_bounds__(THREADS, 3) static void attend_kernel(batch batch, attention op,
+                                                                   const span *spans,
+                                                                   float *span_records,
+                                                                   unsigned *arrivals) {
+  extern __shared__ uint4 shared[];
+  auto &space = *(workspace<T, HEAD> *)shared;
+  auto &own = space.of_warp[warp_index()];
+  release_next();
+  span span = spans[blockIdx.y];
+  if (span.token < 0) return;
+
+  batch_token token = batch.tokens[span.token];
+  int kv_head = blockIdx.x, group_start = kv_head * op.group_size - op.group_offset;
+  task task = {span.token, kv_head, max(group_start, 0)};
+  task.head_count = min(group_start + op.group_size, op.head_count) - task.first_head;
+
+  int first = first_visible(&op, token.position), new_page = token.position / PAGE_TOKENS;
+  int seen_pages = token.slot == NO_SLOT ? 0 : new_page + 1 - first / PAGE_TOKENS;
+  int first_page = first / PAGE_TOKENS + seen_pages * span.part / span.part_count + warp_index();
+  int end_page = first / PAGE_TOKENS + seen_pages * (span.part + 1) / span.part_count;
+  const int32_t *page_table = page_table_of(&batch, token.slot);
+  T *cache = (T *)kv_layer(&batch, &op);
+  auto find_page = [&](int page) {
+    return cache + kv_page_offset(&op, page < end_page ? page_table[page] : 0, kv_head);
+  };
+  auto copy_page = [&](int stage, int page, const T *from) {
+    if (page < end_page)
+      copy_page_rows<T, HEAD, 2 * PAGE_TOKENS>(own.pages[stage][0], from,
+                                               token.position - page * PAGE_TOKENS);
+    commit_copies();
+  };
+
+  for (int stage = 0; stage < STAGES; stage++)
+    copy_page(stage, first_page + stage * WARPS, find_page(first_page + stage * WARPS));
+  if (threadIdx.x < HEAD / 2)
+    space.rotations[threadIdx.x] = batch.rotations[span.token * (HEAD / 2) + threadIdx.x];
+  for (int i = task.head_count * padded(HEAD) + threadIdx.x; i < NEW_KEY * padded(HEAD);
+       i += THREADS)
+    ((T *)space.heads)[i] = T(0.F);
+  await_previous();
+  load_heads(space, op, task);
+
+  queries<HEAD> q;
+  load_queries<T, HEAD>(q, space.heads[0]);
+  q.first[0] = q.first[1] = first;
+  q.last[0] = q.last[1] = token.position;
+  for (int page = first_page, stage = 0; page < end_page; page += WARPS) {
+    const T *upcoming = find_page(page + STAGES * WARPS);
+    T *tile = own.pages[stage][0];
+    await_copies<STAGES - 1>();
+    __syncwarp();
+    if (page == new_page) store_new(space, tile, find_page(page), token.position % PAGE_TOKENS);
+    attend_tile<T, HEAD, PAGE_TOKENS>(q, tile, tile + PAGE_TOKENS * padded(HEAD),
+                                      page * PAGE_TOKENS, true);
+    __syncwarp();
+    copy_page(stage, page + STAGES * WARPS, upcoming);
+    stage = (stage + 1) % STAGES;
+  }
+
+  spill_records(own.records, q, task.head_count);
+  __syncthreads();
+  size_t span_floats = (size_t)op.head_count * (HEAD + SPAN_RECORD_EXTRA);
+  int first_span = blockIdx.y - span.part;
+  float *parts =
+      span_records + first_span * span_floats + task.first_head * (HEAD + SPAN_RECORD_EXTRA);
+  merge_records<T, HEAD>(space.of_warp[0].records[0], WARPS, sizeof own / sizeof(float),
+                         span.part_count > 1 ? parts + span.part * span_floats : nullptr, op, task);
+  if (span.part_count > 1 &&
+      arrive_last(arrivals + first_span * op.kv_head_count + kv_head, span.part_count))
+    merge_records<T, HEAD>(parts, span.part_count, span_floats, nullptr, op, task);
+}
+
+template <int HEAD>
+static void launch_head(cuda_device *cuda, const batch *batch, const attention *op) {
+  dim3 grid(op->kv_head_count, batch->single_count + cuda->spare_spans);
+  WITH_ACTIVATION_TYPE(
+      cuda, launch<attend_kernel<T, HEAD>>(cuda, grid, THREADS, sizeof(workspace<T, HEAD>), *batch,
+                                           *op, cuda->spans, cuda->span_records, cuda->arrivals));
+}
+
+void cuda_attend_singles(cuda_device *cuda, const batch *batch, const attention *op) {
+  (op->head_size == 64 ? launch_head<64> : launch_head<128>)(cuda, batch, op);
+}

@@ -1,0 +1,94 @@
+// What the CUDA back end's files share.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "kernels/attention_layout.h"
+#include "kernels/kernels.h"
+
+#define CUDA_CHECK(call) cuda_check(call, #call)
+void cuda_check(cudaError_t status, const char *call);
+
+enum {
+  FUSED_MAX_TOKENS = 16, // Above this, cuBLASLt projects.
+  SPAN_MAX_HEADS = 16,   // Query heads that one block of decode attention serves.
+  SPAN_RECORD_EXTRA = 4, // A record is a head's weighted values, then its maximum and sum, padded.
+  NOMINATE_MAX_BLOCKS = 128,
+};
+
+// Decode attention cuts a long sequence into parts, so that even a small batch fills the card.
+struct span {
+  int32_t token; // Negative for a span that this step does not use.
+  int32_t part, part_count;
+};
+
+struct cuda_device {
+  struct device device;
+  cudaStream_t stream;
+  int sm_count;
+  bool has_dependent_launch;
+  bool next_may_overlap; // Whether the next kernel may start before the last one ends.
+
+  // Scratch memory.
+  struct kernel_limits limits;
+  void *normed;               // [token][hidden_size]
+  void *ungated;              // [token][2 * ffn_width]
+  int spare_spans;            // Beyond one for each single token.
+  struct span *spans;         // [single_count + spare_spans]
+  float *span_records;        // [span][head][head_size + SPAN_RECORD_EXTRA]
+  struct candidate *nominees; // [output][NOMINATE_MAX_BLOCKS]
+  unsigned *arrivals;         // Counters for arrive_last, zero between kernels.
+  struct cublas_state *cublas;
+};
+
+static inline struct cuda_device *cuda_of(struct device *device) {
+  return (struct cuda_device *)device;
+}
+
+// The stream, for a library to queue work on. Only a kernel of ours may be overlapped by the next.
+static inline cudaStream_t cuda_lend_stream(struct device *device) {
+  cuda_of(device)->next_may_overlap = false;
+  return cuda_of(device)->stream;
+}
+
+extern const struct kernels CUDA_KERNELS;
+
+void cuda_embed(struct device *device, const struct batch *batch, const struct embedding *op);
+void cuda_add(struct device *device, void *sum, const void *term, size_t count);
+void cuda_select_outputs(struct device *device, const struct batch *batch, void *out,
+                         const void *in, int width);
+void cuda_checksum(struct device *device, uint32_t *sum, const void *data, size_t bytes);
+void cuda_nominate(struct device *device, const struct batch *batch, const struct logits *logits,
+                   struct candidate *candidates);
+void cuda_elect(struct device *device, const struct batch *batch,
+                const struct candidate *candidates, int rank_count);
+void cuda_sample(struct device *device, const struct batch *batch, const struct logits *logits);
+
+// The parts of `project`. The fused kernel needs rows in pairs and columns in eights.
+void cuda_project_fused(struct cuda_device *cuda, const struct projection *op);
+void cuda_rms_norm(struct cuda_device *cuda, void *out, const struct projection *op);
+void cuda_gate(struct cuda_device *cuda, void *out, const void *in, size_t out_count);
+
+// The projection without its norm or gate. The state is NULL if memory is short.
+struct cublas_state *cublas_open(struct device *device);
+void cublas_close(struct cublas_state *state);
+void cublas_project(struct cuda_device *cuda, const struct projection *op);
+
+// The parts of `attend`. Singles and chunks need heads of size 64 or 128. All but the singles need
+// their tokens rotated and stored first.
+void cuda_attend_singles(struct cuda_device *cuda, const struct batch *batch,
+                         const struct attention *op);
+void cuda_rotate_and_store(struct cuda_device *cuda, const struct batch *batch,
+                           const struct attention *op, int first_token);
+void cuda_attend_chunks(struct cuda_device *cuda, const struct batch *batch,
+                        const struct attention *op);
+void cuda_attend_plainly(struct cuda_device *cuda, const struct batch *batch,
+                         const struct attention *op);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,82 @@
+// Which kernels carry out each operation, and the scratch memory that they need.
+#include "kernels/cuda/cuda.h"
+#include "worker/base/memory.h"
+
+enum { VECTOR_VALUES = 8, SPAN_BLOCKS_PER_SM = 2 };
+
+static bool reserve(struct device *device, const struct kernel_limits *limits,
+                    struct error *error) {
+  ASSERT(limits->single_count <= KERNELS_MAX_SINGLES);
+  if (limits->hidden_size % VECTOR_VALUES)
+    return error_input(error, "hidden_size %d is not a multiple of %d; try --device cpu",
+                       limits->hidden_size, VECTOR_VALUES);
+  struct cuda_device *cuda = cuda_of(device);
+  cuda->limits = *limits;
+  cuda->spare_spans = CEIL_DIV(SPAN_BLOCKS_PER_SM * cuda->sm_count, limits->kv_head_count);
+
+  size_t column_bytes = (size_t)limits->token_count * dtype_bytes(device->activation_dtype);
+  size_t span_count = (size_t)limits->single_count + cuda->spare_spans;
+  size_t record_bytes = (limits->head_size + SPAN_RECORD_EXTRA) * sizeof(float);
+  size_t arrival_count = MAX(span_count * limits->kv_head_count, (size_t)limits->output_count);
+  cuda->normed = device->allocate(device, column_bytes * limits->hidden_size);
+  cuda->ungated = device->allocate(device, column_bytes * 2 * limits->ffn_width);
+  cuda->spans = device->allocate(device, span_count * sizeof *cuda->spans);
+  cuda->span_records = device->allocate(device, span_count * limits->head_count * record_bytes);
+  cuda->nominees =
+      device->allocate(device, limits->output_count * sizeof *cuda->nominees * NOMINATE_MAX_BLOCKS);
+  cuda->arrivals = device->allocate(device, arrival_count * sizeof *cuda->arrivals);
+  cuda->cublas = cublas_open(device);
+  if (!cuda->normed || !cuda->ungated || !cuda->spans || !cuda->span_records || !cuda->nominees ||
+      !cuda->arrivals || !cuda->cublas)
+    return error_failure(error, "%s has too little memory for the kernels' scratch", device->name);
+  CUDA_CHECK(cudaMemsetAsync(cuda->arrivals, 0, arrival_count * sizeof *cuda->arrivals,
+                             cuda_lend_stream(device)));
+  return true;
+}
+
+static void project(struct device *device, const struct projection *op) {
+  struct cuda_device *cuda = cuda_of(device);
+  if (op->token_count <= FUSED_MAX_TOKENS && op->weight.rows % 2 == 0 &&
+      op->weight.columns % VECTOR_VALUES == 0) {
+    cuda_project_fused(cuda, op);
+    return;
+  }
+  struct projection product = *op;
+  if (op->norm) {
+    cuda_rms_norm(cuda, cuda->normed, op);
+    product.in = cuda->normed;
+  }
+  if (op->finish == PROJECT_GATE) product.out = cuda->ungated;
+  cublas_project(cuda, &product);
+  if (op->finish == PROJECT_GATE)
+    cuda_gate(cuda, op->out, cuda->ungated, (size_t)op->token_count * op->weight.rows / 2);
+}
+
+static void attend(struct device *device, const struct batch *batch, const struct attention *op) {
+  struct cuda_device *cuda = cuda_of(device);
+  bool tuned = (op->head_size == 64 || op->head_size == 128) &&
+               MIN(op->group_size, op->head_count) <= SPAN_MAX_HEADS;
+  if (!tuned) {
+    cuda_rotate_and_store(cuda, batch, op, 0);
+    cuda_attend_plainly(cuda, batch, op);
+    return;
+  }
+  if (batch->single_count) cuda_attend_singles(cuda, batch, op);
+  if (batch->chunk_count) {
+    cuda_rotate_and_store(cuda, batch, op, batch->single_count);
+    cuda_attend_chunks(cuda, batch, op);
+  }
+}
+
+const struct kernels CUDA_KERNELS = {
+    .reserve = reserve,
+    .embed = cuda_embed,
+    .project = project,
+    .attend = attend,
+    .add = cuda_add,
+    .select_outputs = cuda_select_outputs,
+    .checksum = cuda_checksum,
+    .nominate = cuda_nominate,
+    .elect = cuda_elect,
+    .sample = cuda_sample,
+};

@@ -1,0 +1,64 @@
+// Opens a step. A block a token looks up its embedding and rotations; one more block updates the
+// page tables and shares the single tokens' attention out over spans.
+#include "kernels/cuda/block.cuh"
+#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/tiles.cuh"
+
+constexpr int THREADS = 256;
+constexpr int SPAN_MIN_PAGES = 8; // A shorter span would cost more to merge than it saves.
+constexpr int MAX_PARTS = 64;
+
+__device__ static int page_count_of(const batch &batch, int token) {
+  return token < batch.single_count ? batch.tokens[token].position / PAGE_TOKENS + 1 : 0;
+}
+
+// Every single token gets a span, and the spare ones go by length.
+__device__ static void plan_spans(const batch &batch, span *spans, int spare_spans) {
+  int own_pages = 0;
+  for (int token = threadIdx.x; token < batch.single_count; token += THREADS)
+    own_pages += page_count_of(batch, token);
+  int64_t total_pages = block_sum(own_pages);
+
+  int used = 0;
+  for (int first = 0; first < batch.single_count; first += THREADS) {
+    int token = first + threadIdx.x, pages = page_count_of(batch, token);
+    int share = min(max((int)((int64_t)pages * spare_spans / total_pages), 1), MAX_PARTS);
+    int part_count = min(share, CEIL_DIV(pages, SPAN_MIN_PAGES));
+    int at = used + block_sum_before(part_count);
+    for (int part = 0; part < part_count; part++) spans[at + part] = {token, part, part_count};
+    used += block_sum(part_count);
+  }
+  for (int at = used + threadIdx.x; at < batch.single_count + spare_spans; at += THREADS)
+    spans[at].token = -1;
+}
+
+__global__ static void embed_kernel(batch batch, embedding op, span *spans, int spare_spans) {
+  await_previous();
+  if (blockIdx.x == batch.token_count) {
+    batch_header header = *batch.header;
+    for (int i = threadIdx.x; i < header.page_update_count; i += THREADS)
+      batch.page_tables[header.page_updates[i].index] = header.page_updates[i].page;
+    plan_spans(batch, spans, spare_spans);
+    return;
+  }
+  batch_token token = batch.tokens[blockIdx.x];
+  int id = token.id == NO_TOKEN ? batch.sampled_ids[token.slot] : token.id;
+  size_t pieces = op.table.columns / PIECE;
+  for (int i = threadIdx.x; i < pieces; i += THREADS)
+    ((uint4 *)op.out)[blockIdx.x * pieces + i] = ((const uint4 *)op.table.values)[id * pieces + i];
+
+  int half = op.head_size / 2;
+  for (int i = threadIdx.x; i < half; i += THREADS) {
+    float sin, cos;
+    sincosf((float)token.position * op.rope_frequencies[i], &sin, &cos);
+    batch.rotations[blockIdx.x * half + i] = {cos * op.rope_scale, sin * op.rope_scale};
+  }
+}
+
+void cuda_embed(device *device, const batch *batch, const embedding *op) {
+  cuda_device *cuda = cuda_of(device);
+  launch<embed_kernel>(cuda, batch->token_count + 1, THREADS, 0, *batch, *op, cuda->spans,
+                       cuda->spare_spans);
+  // Later kernels read what this one prepares before they await their predecessor.
+  cuda->next_may_overlap = false;
+}

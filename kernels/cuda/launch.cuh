@@ -1,0 +1,63 @@
+// Launching kernels so that each overlaps the one before it, where the card can.
+//
+// A kernel calls release_next() to let its successor start, and await_previous() before it touches
+// anything that an earlier kernel of the step reads or writes. Up to there it may fetch weights,
+// the step's input, what `embed` prepared, and keys and values of earlier steps. Some block of
+// every kernel must await, or its successor could overtake its predecessor.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include "kernels/cuda/cuda.h"
+
+// Runs the statement with T as the device's 16-bit type.
+#define WITH_ACTIVATION_TYPE(cuda, ...)                                                            \
+  do {                                                                                             \
+    if ((cuda)->device.activation_dtype == DTYPE_F16) {                                            \
+      using T = __half;                                                                            \
+      __VA_ARGS__;                                                                                 \
+    } else {                                                                                       \
+      using T = __nv_bfloat16;                                                                     \
+      __VA_ARGS__;                                                                                 \
+    }                                                                                              \
+  } while (0)
+
+__device__ inline void release_next() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+__device__ inline void await_previous() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+template <auto KERNEL, typename... Arguments>
+void launch(cuda_device *cuda, dim3 grid, int threads, size_t shared_bytes,
+            Arguments... arguments) {
+  static size_t allowed_bytes = 0; // One more than the most that this kernel has been allowed.
+  if (shared_bytes >= allowed_bytes) {
+    CUDA_CHECK(
+        cudaFuncSetAttribute(KERNEL, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
+    // Kernels share an SM only if they agree on how its L1 is split.
+    CUDA_CHECK(cudaFuncSetAttribute(KERNEL, cudaFuncAttributePreferredSharedMemoryCarveout,
+                                    cudaSharedmemCarveoutMaxShared));
+    allowed_bytes = shared_bytes + 1;
+  }
+  cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchConfig_t config = {
+      .gridDim = grid,
+      .blockDim = dim3(threads),
+      .dynamicSmemBytes = shared_bytes,
+      .stream = cuda->stream,
+      .attrs = &overlap,
+      .numAttrs = cuda->has_dependent_launch && cuda->next_may_overlap ? 1U : 0U,
+  };
+  CUDA_CHECK(cudaLaunchKernelEx(&config, KERNEL, arguments...));
+  cuda->next_may_overlap = true;
+}

@@ -1,0 +1,112 @@
+// 16-bit values on their way to the tensor cores: pairs, asynchronous copies and fragments.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <stdint.h>
+
+#include <type_traits>
+
+constexpr int PIECE = 8; // Values in the widest load, 16 bytes.
+
+// A tile's rows are one piece longer than their values, so that eight rows meet all 32 banks.
+constexpr __host__ __device__ int padded(int values) {
+  return values + PIECE;
+}
+
+template <typename T> constexpr bool IS_FP16 = std::is_same_v<T, __half>;
+template <typename T> using pair_of = std::conditional_t<IS_FP16<T>, __half2, __nv_bfloat162>;
+
+template <typename T> __device__ float2 unpack(uint32_t pair) {
+  if constexpr (IS_FP16<T>)
+    return __half22float2(reinterpret_cast<__half2 &>(pair));
+  else
+    return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
+}
+
+template <typename T> __device__ uint32_t pack(float low, float high) {
+  pair_of<T> pair;
+  if constexpr (IS_FP16<T>)
+    pair = __floats2half2_rn(low, high);
+  else
+    pair = __floats2bfloat162_rn(low, high);
+  return reinterpret_cast<uint32_t &>(pair);
+}
+
+template <typename T> __device__ uint32_t multiply_pairs(uint32_t a, uint32_t b) {
+  pair_of<T> product =
+      __hmul2(reinterpret_cast<pair_of<T> &>(a), reinterpret_cast<pair_of<T> &>(b));
+  return reinterpret_cast<uint32_t &>(product);
+}
+
+template <typename T> __device__ float add_squares(float sum, uint32_t pair) {
+  float2 values = unpack<T>(pair);
+  return fmaf(values.y, values.y, fmaf(values.x, values.x, sum));
+}
+
+__device__ inline float silu(float value) {
+  return __fdividef(value, 1 + __expf(-value));
+}
+
+__device__ inline uint32_t shared_address(const void *pointer) {
+  return (uint32_t)__cvta_generic_to_shared(pointer);
+}
+
+// Starts copying a piece to shared memory. Unless `real`, it writes zeros and reads nothing.
+__device__ inline void copy_piece(void *to, const void *from, bool real) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+               "r"(real ? 16 : 0)
+               : "memory");
+}
+
+// Closes a group of this thread's copies.
+__device__ inline void commit_copies() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// Waits for all of this thread's groups but the newest PENDING.
+template <int PENDING> __device__ void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+// Loads four 8x8 matrices. Lane i points to row i % 8 of matrix i / 8.
+__device__ inline void load_matrices(uint32_t (&to)[4], const void *row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(shared_address(row))
+               : "memory");
+}
+
+__device__ inline void load_matrices_transposed(uint32_t (&to)[4], const void *row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(shared_address(row))
+               : "memory");
+}
+
+// sums[16x8] += a[16x16] * b[16x8]. A lane holds columns 2 * (lane % 4) and the next of the sums'
+// row lane / 4, then the same of the row eight below.
+template <typename T>
+__device__ void multiply_tiles(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+#define MMA(type)                                                                                  \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                               \
+      "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                                      \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                 \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  if constexpr (IS_FP16<T>)
+    MMA("f16");
+  else
+    MMA("bf16");
+#undef MMA
+}
+
+// The sum over the four lanes that share a row of a fragment.
+__device__ inline float row_sum(float value) {
+  value += __shfl_xor_sync(~0U, value, 1);
+  return value + __shfl_xor_sync(~0U, value, 2);
+}
+
+__device__ inline float row_max(float value) {
+  value = fmaxf(value, __shfl_xor_sync(~0U, value, 1));
+  return fmaxf(value, __shfl_xor_sync(~0U, value, 2));
+}

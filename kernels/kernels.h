@@ -1,0 +1,104 @@
+// The operations of a forward pass, cut where a back end can fuse them. Each is queued on the
+// device's stream and may be several kernels. Untyped pointers hold the activation type.
+#pragma once
+
+#include "kernels/batch.h"
+#include "kernels/device.h"
+
+enum { KERNELS_MAX_SINGLES = 1024 };
+
+// The most that any operation will be asked for.
+struct kernel_limits {
+  int token_count, single_count, output_count;
+  int hidden_size, ffn_width;
+  int head_count, kv_head_count, head_size;
+};
+
+// Row-major [outputs][inputs], in the device's weight type.
+struct matrix {
+  const void *values;
+  int rows, columns;
+};
+
+struct embedding {
+  struct matrix table;
+  const float *rope_frequencies; // [head_size / 2]
+  float rope_scale;
+  int head_size;
+  void *out; // [token][table.columns]
+};
+
+enum projection_finish {
+  PROJECT_STORE,  // out[token][row] = y
+  PROJECT_ADD,    // out[token][row] += y
+  PROJECT_GATE,   // out[token][i] = silu(y[2 * i]) * y[2 * i + 1]
+  PROJECT_LOGITS, // As PROJECT_STORE, in fp32.
+};
+
+// y = weight * rms_norm(in) + bias
+struct projection {
+  const void *in; // [token][weight.columns]
+  int token_count;
+  const void *norm; // NULL for none.
+  float norm_epsilon;
+  struct matrix weight;
+  const void *bias; // NULL for none.
+  enum projection_finish finish;
+  void *out;
+};
+
+struct attention {
+  void *qkv; // [token][query heads, key heads, value heads][head_size]; used as scratch.
+  int layer;
+  int head_count, kv_head_count, head_size;
+  // Query head h attends with KV head (h + group_offset) / group_size. A rank's heads may start
+  // and end in the middle of a group.
+  int group_size, group_offset;
+  int window;                        // A token sees this many positions; 0 for all.
+  const void *query_norm, *key_norm; // [head_size], or NULL.
+  float norm_epsilon;
+  void *out; // [token][head_count][head_size]; zero for padding.
+};
+
+// Part p of output o is values[p][o][0...width), for the ids from first_id + p * width on. Ids
+// beyond the vocabulary are ignored.
+struct logits {
+  const float *values;
+  int part_count, width, first_id;
+};
+
+// The winner of some of the vocabulary, with what its log-probability needs.
+struct candidate {
+  float score, logit;
+  int32_t id;
+  float max_logit, sum; // The sum of exp(logit - max_logit); NaN if a logit is not finite.
+};
+
+struct kernels {
+  // Sets scratch memory aside, once, before any other operation. Refuses shapes it cannot run.
+  bool (*reserve)(struct device *device, const struct kernel_limits *limits, struct error *error);
+
+  // Opens a step: updates the page tables, and looks up each token's embedding and rotations.
+  void (*embed)(struct device *device, const struct batch *batch, const struct embedding *op);
+  void (*project)(struct device *device, const struct projection *op);
+  // Normalises and rotates queries and keys, stores keys and values, and attends causally.
+  void (*attend)(struct device *device, const struct batch *batch, const struct attention *op);
+
+  // sum[i] += term[i]. It may follow a collective.
+  void (*add)(struct device *device, void *sum, const void *term, size_t count);
+  // out[output] = in[the output's token], for rows of `width` values.
+  void (*select_outputs)(struct device *device, const struct batch *batch, void *out,
+                         const void *in, int width);
+  // Adds the 32-bit words of `data`, the i-th times 2 * i + 1, to `*sum`.
+  void (*checksum)(struct device *device, uint32_t *sum, const void *data, size_t bytes);
+
+  // The sampler has two tails. Both write the batch's results, and keep each sampled id and its
+  // count for the slot. In the first, each rank nominates one candidate an output from its own
+  // logits, and all elect among candidates[rank][output]. It ignores filters and alternatives.
+  void (*nominate)(struct device *device, const struct batch *batch, const struct logits *logits,
+                   struct candidate *candidates);
+  void (*elect)(struct device *device, const struct batch *batch,
+                const struct candidate *candidates, int rank_count);
+  // The second takes the whole vocabulary's logits.
+  void (*sample)(struct device *device, const struct batch *batch, const struct logits *logits);
+};
