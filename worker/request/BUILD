@@ -1,0 +1,15 @@
+cc_library(
+    name = "request",
+    srcs = glob(["*.c"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//tests:__subpackages__",
+        "//worker/api:__pkg__",
+        "//worker/cli:__pkg__",
+        "//worker/engine:__pkg__",
+        "//worker/schedule:__pkg__",
+    ],
+    deps = [
+        "//worker/base",
+    ],
+)

@@ -1,0 +1,80 @@
+#include "worker/request/request.h"
+
+#include <limits.h>
+
+struct request *request_create(void (*on_output)(void *context), void *context) {
+  struct request *request = NEW(struct request, 1);
+  request->score_from = INT_MAX;
+  request->sampling = (struct sampling){.repetition_penalty = 1, .top_p = 1};
+  atomic_init(&request->holders, 1);
+  pthread_mutex_init(&request->lock, NULL);
+  request->on_output = on_output;
+  request->context = context;
+  return request;
+}
+
+void request_hold(struct request *request) {
+  atomic_fetch_add(&request->holders, 1);
+}
+
+void request_release(struct request *request) {
+  if (atomic_fetch_sub(&request->holders, 1) > 1) return;
+  array_free(&request->prompt);
+  array_free(&request->biases);
+  array_free(&request->eos_ids);
+  array_free(&request->stop_ids);
+  request_output_free(&request->output);
+  pthread_mutex_destroy(&request->lock);
+  free(request);
+}
+
+static void move_results(struct token_results *to, struct token_results *from) {
+  array_append(to, from->items, from->count);
+  from->count = 0;
+}
+
+void request_take_output(struct request *request, struct request_output *output) {
+  pthread_mutex_lock(&request->lock);
+  move_results(&output->prompt_scores, &request->output.prompt_scores);
+  move_results(&output->generated, &request->output.generated);
+  output->end = request->output.end;
+  output->cached_tokens = request->output.cached_tokens;
+  pthread_mutex_unlock(&request->lock);
+}
+
+void request_output_free(struct request_output *output) {
+  array_free(&output->prompt_scores);
+  array_free(&output->generated);
+}
+
+void request_abandon(struct request *request) {
+  atomic_store(&request->cancelled, true);
+  pthread_mutex_lock(&request->lock);
+  request->on_output = NULL;
+  pthread_mutex_unlock(&request->lock);
+  request_release(request);
+}
+
+void request_set_cached_tokens(struct request *request, int count) {
+  pthread_mutex_lock(&request->lock);
+  request->output.cached_tokens = count;
+  pthread_mutex_unlock(&request->lock);
+}
+
+static void publish(struct request *request, struct token_results *results,
+                    const struct token_result *result, enum request_end end) {
+  pthread_mutex_lock(&request->lock);
+  if (result) array_push(results, *result);
+  request->output.end = end;
+  if (request->on_output) request->on_output(request->context);
+  pthread_mutex_unlock(&request->lock);
+}
+
+void request_add_score(struct request *request, const struct token_result *score) {
+  publish(request, &request->output.prompt_scores, score, REQUEST_RUNNING);
+}
+
+void request_advance(struct request *request, const struct token_result *token,
+                     enum request_end end) {
+  publish(request, &request->output.generated, token, end);
+}

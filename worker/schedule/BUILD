@@ -1,0 +1,15 @@
+cc_library(
+    name = "schedule",
+    srcs = glob(["*.c"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//tests:__subpackages__",
+        "//worker/cli:__pkg__",
+        "//worker/engine:__pkg__",
+    ],
+    deps = [
+        "//worker/base",
+        "//worker/request",
+        "//worker/step",
+    ],
+)

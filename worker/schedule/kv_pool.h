@@ -1,0 +1,36 @@
+// The pages of the KV cache: who holds them, and which token prefixes they can be reused for.
+//
+// A full page that is offered for reuse gets a name, never given twice, that stands for its own
+// tokens and all before them. It is found by the name of the page before it and by comparing its
+// tokens, so a hash collision cannot share a page wrongly. Once nobody holds it, it stays findable
+// until it is the least recently used and a page is needed.
+#pragma once
+
+#include "worker/base/tokens.h"
+
+enum { NO_PAGE = -1 };
+
+// The name of the prefix of no tokens.
+#define EMPTY_PREFIX ((uint64_t)0)
+
+struct kv_pool;
+
+struct kv_pool *kv_pool_create(int page_count);
+void kv_pool_free(struct kv_pool *pool);
+
+// Pages that nobody holds, reusable ones included.
+int kv_pool_available(const struct kv_pool *pool);
+int kv_pool_holders(const struct kv_pool *pool, int page);
+
+// Holds an available page, to be written.
+int kv_pool_take(struct kv_pool *pool);
+
+// Holds the page in which `tokens` follow `*prefix`, to be read, and moves `*prefix` past it.
+// Returns NO_PAGE if there is none.
+int kv_pool_reuse(struct kv_pool *pool, uint64_t *prefix, const int32_t tokens[PAGE_TOKENS]);
+
+// Offers a taken page in which `tokens` follow `*prefix`, and moves `*prefix` past it.
+void kv_pool_offer(struct kv_pool *pool, int page, uint64_t *prefix,
+                   const int32_t tokens[PAGE_TOKENS]);
+
+void kv_pool_release(struct kv_pool *pool, int page);

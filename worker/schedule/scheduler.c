@@ -1,0 +1,226 @@
+#include "worker/schedule/scheduler.h"
+
+#include "worker/base/numbers.h"
+#include "worker/schedule/sequence.h"
+
+TAILQ_HEAD(sequences, sequence);
+
+// Whom an output of a step in flight belongs to. It outlives its sequence's slot, so a preempted
+// request keeps its token, and a slot's next owner never gets it.
+struct claim {
+  struct sequence *sequence;
+  int position;
+};
+
+struct claims ARRAY_OF(struct claim);
+
+struct scheduler {
+  struct step_limits limits;
+  int page_count;
+  struct kv_pool *pool;
+  struct sequences running, waiting; // Oldest first, and all that run are older than all that wait.
+  int waiting_count;
+  struct ARRAY_OF(int) free_slots;
+  uint64_t planned_steps, accepted_steps;
+  struct claims claims[STEPS_IN_FLIGHT];
+};
+
+struct scheduler *scheduler_create(struct step_limits limits, int page_count) {
+  struct scheduler *scheduler = NEW(struct scheduler, 1);
+  scheduler->limits = limits;
+  scheduler->page_count = page_count;
+  scheduler->pool = kv_pool_create(page_count);
+  TAILQ_INIT(&scheduler->running);
+  TAILQ_INIT(&scheduler->waiting);
+  for (int slot = limits.slot_count - 1; slot >= 0; slot--)
+    array_push(&scheduler->free_slots, slot);
+  return scheduler;
+}
+
+// A step in flight may still write to the pages, but it runs before any step of their next owner.
+static void dequeue(struct scheduler *scheduler, struct sequence *sequence) {
+  if (sequence->state == SEQUENCE_RUNNING) {
+    TAILQ_REMOVE(&scheduler->running, sequence, in_queue);
+    sequence_release_pages(sequence, scheduler->pool);
+    array_push(&scheduler->free_slots, sequence->slot);
+  } else {
+    TAILQ_REMOVE(&scheduler->waiting, sequence, in_queue);
+    scheduler->waiting_count--;
+  }
+}
+
+static void end(struct scheduler *scheduler, struct sequence *sequence,
+                const struct token_result *token, enum request_end reason) {
+  dequeue(scheduler, sequence);
+  sequence->state = SEQUENCE_ENDED;
+  request_advance(sequence->request, token, reason);
+  if (sequence->outputs_in_flight == 0) sequence_free(sequence);
+}
+
+static void cancel(struct scheduler *scheduler, struct sequences *queue, bool all) {
+  for (struct sequence *sequence = TAILQ_FIRST(queue), *next; sequence; sequence = next) {
+    next = TAILQ_NEXT(sequence, in_queue);
+    if (all || request_is_cancelled(sequence->request))
+      end(scheduler, sequence, NULL, REQUEST_CANCELLED);
+  }
+}
+
+void scheduler_free(struct scheduler *scheduler) {
+  ASSERT(scheduler->planned_steps == scheduler->accepted_steps);
+  cancel(scheduler, &scheduler->running, true);
+  cancel(scheduler, &scheduler->waiting, true);
+  for (int i = 0; i < STEPS_IN_FLIGHT; i++) array_free(&scheduler->claims[i]);
+  array_free(&scheduler->free_slots);
+  kv_pool_free(scheduler->pool);
+  free(scheduler);
+}
+
+void scheduler_add(struct scheduler *scheduler, struct request *request) {
+  size_t max_pages = (size_t)MIN(scheduler->limits.pages_per_slot, scheduler->page_count);
+  ASSERT(request->prompt.count > 0 && request->score_from > 0);
+  ASSERT(request->prompt.count + (size_t)request->max_tokens <= max_pages * PAGE_TOKENS);
+  struct sequence *sequence = sequence_create(request);
+  TAILQ_INSERT_TAIL(&scheduler->waiting, sequence, in_queue);
+  scheduler->waiting_count++;
+  if (!sequence_has_work(sequence)) end(scheduler, sequence, NULL, REQUEST_LENGTH);
+}
+
+static void plan_row(struct scheduler *scheduler, struct step_plan *plan, struct sequence *sequence,
+                     int max_tokens) {
+  size_t first_output = plan->outputs.count;
+  int position = sequence->planned;
+  sequence_plan_row(sequence, plan, max_tokens, scheduler->limits.output_count - (int)first_output);
+  struct claims *claims = &scheduler->claims[plan->number % STEPS_IN_FLIGHT];
+  for (size_t i = first_output; i < plan->outputs.count; i++)
+    array_push(claims, (struct claim){sequence, position + plan->outputs.items[i].offset + 1});
+}
+
+// Preempts the youngest until `sequence` has its pages. False if that was the sequence itself.
+static bool make_room(struct scheduler *scheduler, struct sequence *sequence) {
+  while (sequence_missing_pages(sequence) > kv_pool_available(scheduler->pool)) {
+    struct sequence *youngest = TAILQ_LAST(&scheduler->running, sequences);
+    dequeue(scheduler, youngest);
+    youngest->state = SEQUENCE_WAITING;
+    TAILQ_INSERT_HEAD(&scheduler->waiting, youngest, in_queue);
+    scheduler->waiting_count++;
+    if (youngest == sequence) return false;
+  }
+  sequence_take_pages(sequence, scheduler->pool);
+  return true;
+}
+
+// Starts the oldest waiting sequence, with pages for all its known tokens, or returns NULL.
+static struct sequence *admit(struct scheduler *scheduler, struct step_plan *plan) {
+  struct sequence *sequence = TAILQ_FIRST(&scheduler->waiting);
+  if (!sequence || !scheduler->free_slots.count || sequence->outputs_in_flight) return NULL;
+  sequence_reuse_pages(sequence, scheduler->pool);
+  int missing = sequence_missing_pages(sequence);
+  // Leaves each running sequence its next page, or this one would soon be preempted.
+  int spare = kv_pool_available(scheduler->pool) - scheduler_load(scheduler).running_count;
+  int plan_pages = (int)(plan->pages.count + sequence->pages.count) + missing;
+  if (missing > spare || plan_pages > scheduler->limits.page_count) {
+    sequence_release_pages(sequence, scheduler->pool);
+    return NULL;
+  }
+  sequence_take_pages(sequence, scheduler->pool);
+  if (!sequence->has_run) request_set_cached_tokens(sequence->request, sequence->planned);
+
+  dequeue(scheduler, sequence);
+  sequence->state = SEQUENCE_RUNNING;
+  sequence->has_run = true;
+  sequence->slot = scheduler->free_slots.items[--scheduler->free_slots.count];
+  TAILQ_INSERT_TAIL(&scheduler->running, sequence, in_queue);
+  sequence_plan_admission(sequence, plan);
+  return sequence;
+}
+
+// Plans every sequence that has one token to go. Returns the oldest that has more, if any.
+static struct sequence *plan_decodes(struct scheduler *scheduler, struct step_plan *plan) {
+  struct sequence *sequence = TAILQ_FIRST(&scheduler->running);
+  for (; sequence; sequence = TAILQ_NEXT(sequence, in_queue)) {
+    int unplanned = sequence_unplanned(sequence);
+    // A prompt is left unfinished only when a step is full, so none was admitted after it.
+    if (unplanned > 1) return sequence;
+    if (unplanned == 0) continue;
+    if (!make_room(scheduler, sequence)) break;
+    plan_row(scheduler, plan, sequence, 1);
+  }
+  return NULL;
+}
+
+static void plan_prompts(struct scheduler *scheduler, struct step_plan *plan,
+                         struct sequence *unfinished) {
+  const struct step_limits *limits = &scheduler->limits;
+  int prompt_tokens = plan->rows.count ? limits->mixed_prompt_tokens : limits->prompt_tokens;
+  size_t max_tokens = plan->tokens.count + (size_t)prompt_tokens;
+  while (plan->tokens.count < max_tokens && plan->outputs.count < (size_t)limits->output_count) {
+    struct sequence *sequence = unfinished ? unfinished : admit(scheduler, plan);
+    if (!sequence) break;
+    plan_row(scheduler, plan, sequence, (int)(max_tokens - plan->tokens.count));
+    unfinished = NULL;
+  }
+}
+
+bool scheduler_plan(struct scheduler *scheduler, struct step_plan *plan) {
+  ASSERT(scheduler->planned_steps - scheduler->accepted_steps < STEPS_IN_FLIGHT);
+  cancel(scheduler, &scheduler->running, false);
+  cancel(scheduler, &scheduler->waiting, false);
+  step_plan_clear(plan);
+  plan->number = scheduler->planned_steps;
+  plan_prompts(scheduler, plan, plan_decodes(scheduler, plan));
+  if (plan->rows.count == 0) return false;
+  scheduler->planned_steps++;
+  return true;
+}
+
+static void accept_output(struct scheduler *scheduler, struct claim claim,
+                          const struct token_result *result) {
+  struct sequence *sequence = claim.sequence;
+  sequence->outputs_in_flight--;
+  if (sequence->state == SEQUENCE_ENDED) {
+    if (sequence->outputs_in_flight == 0) sequence_free(sequence);
+    return;
+  }
+  enum request_end reason = sequence_accept(sequence, claim.position, result);
+  bool healthy = reason != REQUEST_NO_TOKEN;
+  if (healthy && sequence->state == SEQUENCE_RUNNING)
+    sequence_offer_pages(sequence, scheduler->pool, claim.position);
+  bool generated = healthy && claim.position >= (int)sequence->request->prompt.count;
+  if (reason != REQUEST_RUNNING)
+    end(scheduler, sequence, generated ? result : NULL, reason);
+  else if (generated)
+    request_advance(sequence->request, result, reason);
+}
+
+void scheduler_accept(struct scheduler *scheduler, const struct step_result *result) {
+  struct claims *claims = &scheduler->claims[result->number % STEPS_IN_FLIGHT];
+  ASSERT(result->number == scheduler->accepted_steps && result->output_count == (int)claims->count);
+  for (size_t i = 0; i < claims->count; i++)
+    accept_output(scheduler, claims->items[i], &result->outputs[i]);
+  claims->count = 0;
+  scheduler->accepted_steps++;
+}
+
+struct scheduler_load scheduler_load(const struct scheduler *scheduler) {
+  return (struct scheduler_load){
+      .running_count = scheduler->limits.slot_count - (int)scheduler->free_slots.count,
+      .waiting_count = scheduler->waiting_count,
+      .held_pages = scheduler->page_count - kv_pool_available(scheduler->pool),
+  };
+}
+
+void scheduler_audit(const struct scheduler *scheduler) {
+  int *holders = NEW(int, scheduler->page_count), held_pages = 0, running_count = 0;
+  const struct sequence *sequence = TAILQ_FIRST(&scheduler->running);
+  for (; sequence; sequence = TAILQ_NEXT(sequence, in_queue), running_count++)
+    for (int i = 0; i < (int)sequence->pages.count; i++) {
+      int page = sequence->pages.items[i];
+      held_pages += holders[page]++ == 0;
+      ASSERT(i < sequence->offered_pages || kv_pool_holders(scheduler->pool, page) == 1);
+    }
+  for (int page = 0; page < scheduler->page_count; page++)
+    ASSERT(holders[page] == kv_pool_holders(scheduler->pool, page));
+  struct scheduler_load load = scheduler_load(scheduler);
+  ASSERT(load.held_pages == held_pages && load.running_count == running_count);
+  free(holders);
+}

@@ -1,0 +1,37 @@
+// Turns requests into step plans, and step results into the requests' output. It does no I/O and
+// knows neither the time nor the device.
+//
+// Requests run in order of arrival. Every running one decodes in every step, and prompts get what
+// is left, in chunks. When pages run out the youngest is preempted, to be recomputed later, so the
+// oldest always advances. A plan is made while the step before it is still in flight.
+#pragma once
+
+#include "worker/request/request.h"
+#include "worker/step/step.h"
+
+struct scheduler_load {
+  int running_count, waiting_count;
+  int held_pages;
+};
+
+struct scheduler;
+
+struct scheduler *scheduler_create(struct step_limits limits, int page_count);
+
+// No step may be in flight. Requests that have not ended are cancelled.
+void scheduler_free(struct scheduler *scheduler);
+
+// Holds `request` until it ends. Its prompt and tokens must fit a slot, and the pool.
+void scheduler_add(struct scheduler *scheduler, struct request *request);
+
+// Fills in the next plan, all but its graph size, or returns false if there is nothing to run until
+// a result or a request arrives. Fewer than STEPS_IN_FLIGHT steps may be in flight.
+bool scheduler_plan(struct scheduler *scheduler, struct step_plan *plan);
+
+// Takes the result of the oldest step in flight.
+void scheduler_accept(struct scheduler *scheduler, const struct step_result *result);
+
+struct scheduler_load scheduler_load(const struct scheduler *scheduler);
+
+// Asserts that every page is held by exactly the sequences that list it. Slow: for tests.
+void scheduler_audit(const struct scheduler *scheduler);

@@ -1,0 +1,168 @@
+#include "worker/schedule/sequence.h"
+
+#include "worker/base/numbers.h"
+
+struct sequence *sequence_create(struct request *request) {
+  struct sequence *sequence = NEW(struct sequence, 1);
+  request_hold(request);
+  sequence->request = request;
+  sequence->next_scored = request->score_from;
+  array_append(&sequence->tokens, request->prompt.items, request->prompt.count);
+  return sequence;
+}
+
+void sequence_free(struct sequence *sequence) {
+  request_release(sequence->request);
+  array_free(&sequence->tokens);
+  array_free(&sequence->pages);
+  free(sequence);
+}
+
+static int prompt_count(const struct sequence *sequence) {
+  return (int)sequence->request->prompt.count;
+}
+
+bool sequence_has_work(const struct sequence *sequence) {
+  return sequence->request->max_tokens > 0 || sequence->next_scored < prompt_count(sequence);
+}
+
+// Tokens that exist, if only on the device.
+static int known_count(const struct sequence *sequence) {
+  return (int)sequence->tokens.count + sequence->samples_in_flight;
+}
+
+int sequence_unplanned(const struct sequence *sequence) {
+  // Nothing follows the very last token, so it is never computed.
+  int last = prompt_count(sequence) + sequence->request->max_tokens - 1;
+  return MIN(known_count(sequence), last) - sequence->planned;
+}
+
+int sequence_missing_pages(const struct sequence *sequence) {
+  int end = sequence->planned + sequence_unplanned(sequence);
+  return CEIL_DIV(end, PAGE_TOKENS) - (int)sequence->pages.count;
+}
+
+void sequence_reuse_pages(struct sequence *sequence, struct kv_pool *pool) {
+  // An output needs the hidden state of the token before it, which the cache does not keep.
+  bool scores = sequence->next_scored < prompt_count(sequence);
+  int first_output = scores ? sequence->next_scored : known_count(sequence);
+  while (sequence->planned + PAGE_TOKENS < first_output) {
+    int page = kv_pool_reuse(pool, &sequence->prefix, sequence->tokens.items + sequence->planned);
+    if (page == NO_PAGE) break;
+    array_push(&sequence->pages, page);
+    sequence->offered_pages++;
+    sequence->planned += PAGE_TOKENS;
+  }
+}
+
+void sequence_take_pages(struct sequence *sequence, struct kv_pool *pool) {
+  while (sequence_missing_pages(sequence) > 0) array_push(&sequence->pages, kv_pool_take(pool));
+}
+
+void sequence_offer_pages(struct sequence *sequence, struct kv_pool *pool, int position) {
+  for (; sequence->offered_pages < position / PAGE_TOKENS; sequence->offered_pages++)
+    kv_pool_offer(pool, sequence->pages.items[sequence->offered_pages], &sequence->prefix,
+                  sequence->tokens.items + (size_t)sequence->offered_pages * PAGE_TOKENS);
+}
+
+void sequence_release_pages(struct sequence *sequence, struct kv_pool *pool) {
+  // From the end, so that a prefix is evicted only after what extends it.
+  while (sequence->pages.count)
+    kv_pool_release(pool, sequence->pages.items[--sequence->pages.count]);
+  sequence->planned = sequence->sent_pages = sequence->offered_pages = 0;
+  sequence->prefix = EMPTY_PREFIX;
+}
+
+static void add_marks(struct step_plan *plan, enum step_mark_kind kind, const int32_t *ids,
+                      size_t count) {
+  for (size_t i = 0; i < count; i++) array_push(&plan->marks, (struct step_mark){ids[i], kind, 0});
+}
+
+void sequence_plan_admission(const struct sequence *sequence, struct step_plan *plan) {
+  const struct request *request = sequence->request;
+  const struct sampling *sampling = &request->sampling;
+  size_t first_mark = plan->marks.count;
+  bool penalises = sampling->repetition_penalty != 1 || sampling->frequency_penalty != 0 ||
+                   sampling->presence_penalty != 0;
+  for (size_t i = 0; i < request->biases.count; i++) {
+    struct token_bias bias = request->biases.items[i];
+    array_push(&plan->marks, (struct step_mark){bias.id, MARK_BIAS, bias.bias});
+  }
+  if (sampling->repetition_penalty != 1)
+    add_marks(plan, MARK_IN_PROMPT, request->prompt.items, request->prompt.count);
+  if (penalises)
+    add_marks(plan, MARK_GENERATED, sequence->tokens.items + request->prompt.count,
+              sequence->tokens.count - request->prompt.count);
+  if (request->min_tokens > 0) {
+    add_marks(plan, MARK_STOPS, request->eos_ids.items, request->eos_ids.count);
+    add_marks(plan, MARK_STOPS, request->stop_ids.items, request->stop_ids.count);
+  }
+  int mark_count = (int)(plan->marks.count - first_mark);
+  array_push(&plan->admissions, (struct step_admission){.sampling = *sampling,
+                                                        .slot = sequence->slot,
+                                                        .uses_marks = penalises || mark_count > 0,
+                                                        .mark_count = mark_count});
+}
+
+// Adds the output that yields `position`, if that is wanted.
+static void plan_output(struct sequence *sequence, struct step_plan *plan, int offset,
+                        int position) {
+  const struct request *request = sequence->request;
+  struct step_output output = {.row = (int32_t)plan->rows.count, .offset = offset};
+  if (position == known_count(sequence)) {
+    output.scored_id = NO_TOKEN;
+    output.bans_stops = position - prompt_count(sequence) < request->min_tokens;
+    sequence->samples_in_flight++;
+  } else if (position == sequence->next_scored && position < prompt_count(sequence)) {
+    output.scored_id = request->prompt.items[sequence->next_scored++];
+  } else {
+    return;
+  }
+  array_push(&plan->outputs, output);
+  plan->gathers_logits |= sampling_needs_all_logits(&request->sampling);
+  sequence->outputs_in_flight++;
+}
+
+void sequence_plan_row(struct sequence *sequence, struct step_plan *plan, int max_tokens,
+                       int max_outputs) {
+  struct step_row row = {.slot = sequence->slot,
+                         .position = sequence->planned,
+                         .first_page = sequence->sent_pages,
+                         .page_count = (int)sequence->pages.count - sequence->sent_pages};
+  array_append(&plan->pages, sequence->pages.items + row.first_page, (size_t)row.page_count);
+  sequence->sent_pages += row.page_count;
+
+  int token_limit = MIN(max_tokens, sequence_unplanned(sequence));
+  size_t output_limit = plan->outputs.count + (size_t)max_outputs;
+  while (row.token_count < token_limit && plan->outputs.count < output_limit) {
+    size_t position = (size_t)sequence->planned++;
+    bool on_host = position < sequence->tokens.count;
+    array_push(&plan->tokens, on_host ? sequence->tokens.items[position] : NO_TOKEN);
+    plan_output(sequence, plan, row.token_count++, sequence->planned);
+  }
+  array_push(&plan->rows, row);
+}
+
+static bool contains(const struct token_ids *ids, int32_t id) {
+  for (size_t i = 0; i < ids->count; i++)
+    if (ids->items[i] == id) return true;
+  return false;
+}
+
+enum request_end sequence_accept(struct sequence *sequence, int position,
+                                 const struct token_result *result) {
+  struct request *request = sequence->request;
+  int32_t id = result->token.id;
+  if (id == NO_TOKEN) return REQUEST_NO_TOKEN;
+  if (position < prompt_count(sequence)) {
+    request_add_score(request, result);
+  } else {
+    ASSERT(position == (int)sequence->tokens.count);
+    sequence->samples_in_flight--;
+    array_push(&sequence->tokens, id);
+    if (contains(&request->stop_ids, id)) return REQUEST_STOP_TOKEN;
+    if (contains(&request->eos_ids, id)) return REQUEST_END_OF_SEQUENCE;
+  }
+  bool is_last = position == prompt_count(sequence) + request->max_tokens - 1;
+  return is_last ? REQUEST_LENGTH : REQUEST_RUNNING;
+}

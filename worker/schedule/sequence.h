@@ -1,0 +1,60 @@
+// One request's progress: its tokens, its pages, and how far plans have taken it.
+#pragma once
+
+#include <sys/queue.h>
+
+#include "worker/request/request.h"
+#include "worker/schedule/kv_pool.h"
+#include "worker/step/step.h"
+
+enum sequence_state { SEQUENCE_WAITING, SEQUENCE_RUNNING, SEQUENCE_ENDED };
+
+struct sequence {
+  struct request *request;
+  enum sequence_state state;
+  TAILQ_ENTRY(sequence) in_queue;
+  struct token_ids tokens; // The prompt, then each generated token once its result is in.
+  int next_scored;         // The first prompt position that no plan has scored yet.
+  int outputs_in_flight, samples_in_flight;
+  bool has_run;
+
+  // While it runs.
+  int slot;
+  int planned; // Positions that are in the cache once all plans so far have run.
+  struct ARRAY_OF(int32_t) pages;
+  int sent_pages;    // Those that the ranks know of.
+  int offered_pages; // Those that are reused or offered for reuse,
+  uint64_t prefix;   // and the name of their tokens.
+};
+
+// Holds `request` until it is freed.
+struct sequence *sequence_create(struct request *request);
+void sequence_free(struct sequence *sequence);
+
+// Whether the request has anything to compute.
+bool sequence_has_work(const struct sequence *sequence);
+
+// Positions that could be planned now.
+int sequence_unplanned(const struct sequence *sequence);
+
+// Pages that it must take before those are planned.
+int sequence_missing_pages(const struct sequence *sequence);
+
+// Starts the sequence on as many reusable pages as it may skip.
+void sequence_reuse_pages(struct sequence *sequence, struct kv_pool *pool);
+void sequence_take_pages(struct sequence *sequence, struct kv_pool *pool);
+// Offers its full pages below `position` for reuse.
+void sequence_offer_pages(struct sequence *sequence, struct kv_pool *pool, int position);
+void sequence_release_pages(struct sequence *sequence, struct kv_pool *pool);
+
+// Adds to `plan` what the ranks need to start it in its slot.
+void sequence_plan_admission(const struct sequence *sequence, struct step_plan *plan);
+
+// Adds a row of unplanned positions to `plan`, as long as both limits, at least 1, allow.
+void sequence_plan_row(struct sequence *sequence, struct step_plan *plan, int max_tokens,
+                       int max_outputs);
+
+// Takes the result of its output for `position`, and returns how the request ends with it, if it
+// does. The caller tells the request of a generated token and of the end.
+enum request_end sequence_accept(struct sequence *sequence, int position,
+                                 const struct token_result *result);

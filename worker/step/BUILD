@@ -1,0 +1,16 @@
+cc_library(
+    name = "step",
+    srcs = glob(["*.c"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//tests:__subpackages__",
+        "//worker/cli:__pkg__",
+        "//worker/control:__pkg__",
+        "//worker/engine:__pkg__",
+        "//worker/rank:__pkg__",
+        "//worker/schedule:__pkg__",
+    ],
+    deps = [
+        "//worker/base",
+    ],
+)

@@ -1,0 +1,43 @@
+#include "worker/step/step.h"
+
+#include "worker/base/numbers.h"
+
+// Each output costs a row of logits, so a long prompt is scored this many tokens at a time, at
+// least.
+enum { SCORING_OUTPUTS = 128 };
+enum { MIXED_STEP_DIVISOR = 4 };
+
+struct step_limits step_limits_for(int slot_count, int max_context, int prompt_tokens) {
+  int pages_per_slot = CEIL_DIV(max_context, PAGE_TOKENS);
+  return (struct step_limits){
+      .slot_count = slot_count,
+      .pages_per_slot = pages_per_slot,
+      .token_count = slot_count + prompt_tokens,
+      .output_count = slot_count + SCORING_OUTPUTS,
+      .page_count = slot_count + pages_per_slot + prompt_tokens,
+      .prompt_tokens = prompt_tokens,
+      .mixed_prompt_tokens = CEIL_DIV(prompt_tokens, MIXED_STEP_DIVISOR),
+  };
+}
+
+void step_plan_clear(struct step_plan *plan) {
+#define CLEAR(name) plan->name.count = 0;
+  STEP_PLAN_ARRAYS(CLEAR)
+  plan->graph_size = 0;
+  plan->gathers_logits = false;
+}
+
+void step_plan_free(struct step_plan *plan) {
+#define FREE(name) array_free(&plan->name);
+  STEP_PLAN_ARRAYS(FREE)
+}
+
+int step_bucket(const struct step_limits *limits, int row_count) {
+  int size = 1;
+  while (size < row_count) size += size < 16 ? size : size < 64 ? 16 : size < 256 ? 32 : 128;
+  return MIN(size, limits->slot_count);
+}
+
+bool step_plan_only_decodes(const struct step_plan *plan) {
+  return plan->tokens.count == plan->rows.count && plan->outputs.count == plan->rows.count;
+}

@@ -1,0 +1,84 @@
+// A step plan, which rank 0 decides and every rank executes, and its result. Plain data: the items
+// of a plan hold no pointers, so its arrays travel between ranks as they are.
+#pragma once
+
+#include "worker/base/array.h"
+#include "worker/base/tokens.h"
+
+// While one step runs, the next is already queued behind it.
+enum { STEPS_IN_FLIGHT = 2 };
+
+// The most that one plan holds. Ranks size their buffers by these.
+struct step_limits {
+  int slot_count; // Sequences that run at once.
+  int pages_per_slot;
+  int token_count, output_count, page_count;
+  // Of prompts, in a step of their own and beside decodes, whose streams must keep flowing.
+  int prompt_tokens, mixed_prompt_tokens;
+};
+
+// Gives a slot to a new or resumed sequence.
+struct step_admission {
+  struct sampling sampling;
+  int32_t slot;
+  int32_t uses_marks;
+  int32_t mark_count; // Its next entries in the plan's marks.
+};
+
+enum step_mark_kind { MARK_BIAS, MARK_IN_PROMPT, MARK_GENERATED, MARK_STOPS };
+
+// One fact towards a token_mark.
+struct step_mark {
+  int32_t id, kind;
+  float bias;
+};
+
+// Consecutive positions of one sequence.
+struct step_row {
+  int32_t slot, position;
+  int32_t token_count;            // Its next entries in the plan's tokens.
+  int32_t first_page, page_count; // Where in its page table the plan's next pages go.
+};
+
+// A token whose successor is wanted.
+struct step_output {
+  int32_t row, offset;
+  int32_t scored_id; // The known successor, or NO_TOKEN to sample one.
+  int32_t bans_stops;
+};
+
+struct step_plan {
+  uint64_t number;
+  int graph_size;      // The batch bucket whose graph to replay, or 0 to run eagerly.
+  bool gathers_logits; // Which tail of the sampler runs.
+  struct ARRAY_OF(struct step_admission) admissions;
+  struct ARRAY_OF(struct step_mark) marks;
+  struct ARRAY_OF(struct step_row) rows;
+  struct token_ids tokens; // NO_TOKEN is the slot's last sampled token, still on the device.
+  struct ARRAY_OF(int32_t) pages;
+  struct ARRAY_OF(struct step_output) outputs;
+};
+
+// Calls X with the name of each of a plan's arrays.
+#define STEP_PLAN_ARRAYS(X) X(admissions) X(marks) X(rows) X(tokens) X(pages) X(outputs)
+
+struct step_result {
+  uint64_t number;
+  uint64_t checksum; // Of all final hidden states so far and this step's ids: alike on all ranks.
+  const struct token_result *outputs;
+  int output_count;
+};
+
+// Limits for `slot_count` sequences of up to `max_context` tokens, with up to `prompt_tokens` of
+// their prompts in a step.
+struct step_limits step_limits_for(int slot_count, int max_context, int prompt_tokens);
+
+// Empties a plan but keeps its memory.
+void step_plan_clear(struct step_plan *plan);
+void step_plan_free(struct step_plan *plan);
+
+// The smallest batch bucket that holds `row_count` rows. The largest is the slot count.
+int step_bucket(const struct step_limits *limits, int row_count);
+
+// Whether each row is one token with one output, as a graph needs.
+bool step_plan_only_decodes(const struct step_plan *plan);
