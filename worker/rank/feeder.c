@@ -1,0 +1,180 @@
+#include "worker/rank/feeder.h"
+
+// One buffer holds all of a step's input. Only its last two arrays are copied in part, and the page
+// updates start right after the tokens in use.
+struct input {
+  struct batch_header *header;
+  struct batch_output *outputs;
+  int32_t *output_tokens;
+  struct batch_chunk *chunks;
+  struct batch_token *tokens;
+};
+
+static struct input input_in(char *buffer, const struct step_limits *limits) {
+  struct input input = {.header = (struct batch_header *)buffer};
+  input.outputs = (struct batch_output *)(input.header + 1);
+  input.output_tokens = (int32_t *)(input.outputs + limits->output_count);
+  input.chunks = (struct batch_chunk *)(input.output_tokens + limits->output_count);
+  input.tokens = (struct batch_token *)(input.chunks + limits->slot_count);
+  return input;
+}
+
+static size_t input_bytes(const struct step_limits *limits) {
+  return sizeof(struct batch_header) +
+         limits->output_count * (sizeof(struct batch_output) + sizeof(int32_t)) +
+         limits->slot_count * sizeof(struct batch_chunk) +
+         limits->token_count * sizeof(struct batch_token) +
+         limits->page_count * sizeof(struct page_update);
+}
+
+bool feeder_init(struct feeder *feeder, struct device *device, struct step_limits limits,
+                 int vocab_size) {
+  size_t slots = (size_t)limits.slot_count;
+  *feeder = (struct feeder){.device = device,
+                            .limits = limits,
+                            .input = device->allocate(device, input_bytes(&limits)),
+                            .slots = NEW(struct step_admission, slots),
+                            .slot_marks = NEW(struct token_mark, vocab_size),
+                            .first_token_of_row = NEW(int, slots)};
+  if (!feeder->input) return false;
+  for (int i = 0; i < STEPS_IN_FLIGHT; i++) {
+    feeder->staging[i] = device->allocate_pinned(device, input_bytes(&limits));
+    if (!feeder->staging[i]) return false;
+  }
+  struct input input = input_in(feeder->input, &limits);
+  feeder->batch = (struct batch){
+      .header = input.header,
+      .tokens = input.tokens,
+      .chunks = input.chunks,
+      .outputs = input.outputs,
+      .output_tokens = input.output_tokens,
+      .page_tables = device->allocate(device, slots * limits.pages_per_slot * sizeof(int32_t)),
+      .sampled_ids = device->allocate(device, slots * sizeof(int32_t)),
+      .marks = device->allocate(device, slots * vocab_size * sizeof(struct token_mark)),
+      .pages_per_slot = limits.pages_per_slot,
+      .vocab_size = vocab_size,
+  };
+  return feeder->batch.page_tables && feeder->batch.sampled_ids && feeder->batch.marks;
+}
+
+void feeder_free(struct feeder *feeder) {
+  free(feeder->slots);
+  free(feeder->slot_marks);
+  free(feeder->first_token_of_row);
+}
+
+static void upload_marks(struct feeder *feeder, int slot, const struct step_mark *facts,
+                         int count) {
+  size_t vocab_size = (size_t)feeder->batch.vocab_size;
+  size_t bytes = vocab_size * sizeof *feeder->slot_marks;
+  memset(feeder->slot_marks, 0, bytes);
+  for (const struct step_mark *fact = facts; fact < facts + count; fact++) {
+    ASSERT((size_t)fact->id < vocab_size);
+    struct token_mark *mark = &feeder->slot_marks[fact->id];
+    switch (fact->kind) {
+    case MARK_BIAS: mark->bias = fact->bias; break;
+    case MARK_IN_PROMPT: mark->in_prompt = 1; break;
+    case MARK_GENERATED: mark->generated_count++; break;
+    default: mark->stops = 1;
+    }
+  }
+  feeder->device->copy(feeder->device, feeder->batch.marks + slot * vocab_size, feeder->slot_marks,
+                       bytes);
+}
+
+static void admit(struct feeder *feeder, const struct step_plan *plan) {
+  size_t first_mark = 0;
+  for (size_t i = 0; i < plan->admissions.count; i++) {
+    struct step_admission admission = plan->admissions.items[i];
+    feeder->slots[admission.slot] = admission;
+    if (admission.uses_marks)
+      upload_marks(feeder, admission.slot, plan->marks.items + first_mark, admission.mark_count);
+    first_mark += (size_t)admission.mark_count;
+  }
+}
+
+// Rows of one token go first, as the kernels want.
+static void place_tokens(struct feeder *feeder, const struct step_plan *plan, struct input input,
+                         struct batch *batch) {
+  for (size_t i = 0; i < plan->rows.count; i++)
+    batch->single_count += plan->rows.items[i].token_count == 1;
+  batch->token_count = batch->single_count;
+  const int32_t *ids = plan->tokens.items;
+  for (size_t i = 0, singles = 0; i < plan->rows.count; i++) {
+    struct step_row row = plan->rows.items[i];
+    int first = row.token_count == 1 ? (int)singles++ : batch->token_count;
+    if (row.token_count > 1) {
+      input.chunks[batch->chunk_count++] = (struct batch_chunk){first, row.token_count};
+      batch->token_count += row.token_count;
+      batch->longest_chunk = MAX(batch->longest_chunk, row.token_count);
+    }
+    feeder->first_token_of_row[i] = first;
+    for (int t = 0; t < row.token_count; t++)
+      input.tokens[first + t] = (struct batch_token){*ids++, row.slot, row.position + t};
+  }
+}
+
+static void place_outputs(struct feeder *feeder, const struct step_plan *plan, struct input input,
+                          struct batch *batch) {
+  for (size_t i = 0; i < plan->outputs.count; i++) {
+    struct step_output output = plan->outputs.items[i];
+    struct step_row row = plan->rows.items[output.row];
+    const struct step_admission *admission = &feeder->slots[row.slot];
+    input.output_tokens[i] = feeder->first_token_of_row[output.row] + output.offset;
+    input.outputs[i] = (struct batch_output){.sampling = admission->sampling,
+                                             .slot = row.slot,
+                                             .position = row.position + output.offset + 1,
+                                             .scored_id = output.scored_id,
+                                             .uses_marks = admission->uses_marks,
+                                             .bans_stops = output.bans_stops};
+    // A known token is scored as it is: there is nothing to filter.
+    if (output.scored_id != NO_TOKEN) input.outputs[i].sampling.temperature = 0;
+  }
+  batch->output_count = (int)plan->outputs.count;
+}
+
+static void pad(struct input input, struct batch *batch, int size) {
+  for (int i = batch->token_count; i < size; i++) {
+    input.tokens[i] = (struct batch_token){.slot = NO_SLOT};
+    input.outputs[i] = (struct batch_output){.slot = NO_SLOT, .scored_id = NO_TOKEN};
+  }
+  batch->token_count = batch->single_count = batch->output_count = size;
+}
+
+static void place_page_updates(const struct feeder *feeder, const struct step_plan *plan,
+                               struct page_update *updates) {
+  const int32_t *pages = plan->pages.items;
+  for (size_t i = 0; i < plan->rows.count; i++) {
+    struct step_row row = plan->rows.items[i];
+    int first = row.slot * feeder->limits.pages_per_slot + row.first_page;
+    for (int p = 0; p < row.page_count; p++) *updates++ = (struct page_update){first + p, *pages++};
+  }
+}
+
+struct batch feeder_upload(struct feeder *feeder, const struct step_plan *plan) {
+  const struct step_limits *limits = &feeder->limits;
+  ASSERT((int)plan->rows.count <= limits->slot_count);
+  ASSERT((int)plan->tokens.count <= limits->token_count);
+  ASSERT((int)plan->outputs.count <= limits->output_count);
+  ASSERT((int)plan->pages.count <= limits->page_count);
+  admit(feeder, plan);
+
+  char *staging = feeder->staging[plan->number % STEPS_IN_FLIGHT];
+  struct input input = input_in(staging, limits);
+  struct batch batch = feeder->batch;
+  place_tokens(feeder, plan, input, &batch);
+  place_outputs(feeder, plan, input, &batch);
+  if (plan->graph_size) pad(input, &batch, plan->graph_size);
+
+  struct page_update *updates = (struct page_update *)(input.tokens + batch.token_count);
+  size_t updates_offset = (size_t)((char *)updates - staging);
+  place_page_updates(feeder, plan, updates);
+  *input.header = (struct batch_header){
+      .kv_cache = feeder->kv_cache,
+      .kv_layer_bytes = feeder->kv_layer_bytes,
+      .page_updates = (const struct page_update *)(feeder->input + updates_offset),
+      .page_update_count = (int32_t)plan->pages.count};
+  feeder->device->copy(feeder->device, feeder->input, staging,
+                       updates_offset + plan->pages.count * sizeof *updates);
+  return batch;
+}

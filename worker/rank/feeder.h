@@ -1,0 +1,28 @@
+// Feeds step plans to the device: turns each into the batch that the kernels read, in one copy, and
+// keeps what sequences have there between steps.
+#pragma once
+
+#include "kernels/kernels.h"
+#include "worker/step/step.h"
+
+struct feeder {
+  struct device *device;
+  struct step_limits limits;
+  struct batch batch;             // Every pointer, and no counts.
+  char *input;                    // On the device.
+  char *staging[STEPS_IN_FLIGHT]; // Pinned, in the same layout.
+  struct step_admission *slots;   // What each slot's sequence was admitted with.
+  struct token_mark *slot_marks;  // [vocab_size], to build a slot's in.
+  int *first_token_of_row;
+  char *kv_cache; // NULL until it is allocated; padding needs none.
+  int64_t kv_layer_bytes;
+};
+
+// The batch's rotations and results are the caller's to set. False if memory is short.
+bool feeder_init(struct feeder *feeder, struct device *device, struct step_limits limits,
+                 int vocab_size);
+void feeder_free(struct feeder *feeder);
+
+// Queues the upload of `plan`, padded to its graph size, and returns its batch. The step that used
+// the same staging buffer must have finished.
+struct batch feeder_upload(struct feeder *feeder, const struct step_plan *plan);

@@ -1,0 +1,93 @@
+#include "worker/rank/forward.h"
+
+static void project(const struct forward *f, const struct linear *linear, const void *in,
+                    int token_count, enum projection_finish finish, void *out) {
+  struct projection op = {.in = in,
+                          .token_count = token_count,
+                          .norm = linear->norm,
+                          .norm_epsilon = f->config.norm_epsilon,
+                          .weight = linear->weight,
+                          .bias = linear->bias,
+                          .finish = finish,
+                          .out = out};
+  f->device->kernels->project(f->device, &op);
+}
+
+static void embed(const struct forward *f, const struct batch *batch) {
+  struct embedding op = {.table = f->weights.embedding,
+                         .rope_frequencies = f->rope_frequencies,
+                         .rope_scale = f->config.rope_scale,
+                         .head_size = f->config.head_size,
+                         .out = f->hidden};
+  f->device->kernels->embed(f->device, batch, &op);
+}
+
+static void attend(const struct forward *f, const struct batch *batch, int layer) {
+  const struct model_config *config = &f->config;
+  int group_size = config->head_count / config->kv_head_count;
+  struct attention op = {.qkv = f->qkv,
+                         .layer = layer,
+                         .head_count = f->shard.heads.count,
+                         .kv_head_count = f->shard.kv_heads.count,
+                         .head_size = config->head_size,
+                         .group_size = group_size,
+                         .group_offset = f->shard.heads.first % group_size,
+                         .window = layer >= config->first_window_layer ? config->sliding_window : 0,
+                         .query_norm = f->weights.layers[layer].query_norm,
+                         .key_norm = f->weights.layers[layer].key_norm,
+                         .norm_epsilon = config->norm_epsilon,
+                         .out = f->attended};
+  f->device->kernels->attend(f->device, batch, &op);
+}
+
+static void sample(const struct forward *f, const struct forward_step *step, const void *hidden) {
+  struct device *device = f->device;
+  struct collective *ranks = f->collective;
+  const struct batch *batch = &step->batch;
+  int width = f->shard.vocab_width;
+  size_t outputs = (size_t)batch->output_count;
+  float *own_logits = f->logits + ranks->rank * outputs * width;
+  project(f, &f->weights.head, hidden, batch->output_count, PROJECT_LOGITS, own_logits);
+
+  if (step->gathers_logits) {
+    ranks->all_gather(ranks, f->logits, outputs * width * sizeof *f->logits);
+    device->kernels->sample(device, batch,
+                            &(struct logits){f->logits, ranks->rank_count, width, 0});
+  } else {
+    struct logits own = {own_logits, 1, width, ranks->rank * width};
+    device->kernels->nominate(device, batch, &own, f->candidates + ranks->rank * outputs);
+    ranks->all_gather(ranks, f->candidates, outputs * sizeof *f->candidates);
+    device->kernels->elect(device, batch, f->candidates, ranks->rank_count);
+  }
+}
+
+void forward_queue(const struct forward *f, const struct forward_step *step) {
+  struct device *device = f->device;
+  const struct batch *batch = &step->batch;
+  int tokens = batch->token_count;
+  size_t values = (size_t)tokens * f->config.hidden_size;
+  // A rank that is alone has the whole sum, and adds it to the residual as it projects.
+  bool alone = f->collective->rank_count == 1;
+  enum projection_finish partially = alone ? PROJECT_ADD : PROJECT_STORE;
+  void *partial = alone ? f->hidden : f->partial;
+
+  embed(f, batch);
+  for (int i = 0; i < step->layer_count; i++) {
+    const struct layer_weights *layer = &f->weights.layers[i];
+    project(f, &layer->qkv, f->hidden, tokens, PROJECT_STORE, f->qkv);
+    attend(f, batch, i);
+    project(f, &layer->out, f->attended, tokens, partially, partial);
+    collective_reduce_into(f->collective, f->hidden, partial, values);
+
+    project(f, &layer->gate_up, f->hidden, tokens, PROJECT_GATE, f->gated);
+    project(f, &layer->down, f->gated, tokens, partially, partial);
+    collective_reduce_into(f->collective, f->hidden, partial, values);
+  }
+  device->kernels->checksum(device, f->checksum, f->hidden,
+                            values * dtype_bytes(device->activation_dtype));
+
+  if (batch->output_count == 0) return;
+  if (step->selects_outputs)
+    device->kernels->select_outputs(device, batch, f->partial, f->hidden, f->config.hidden_size);
+  sample(f, step, step->selects_outputs ? f->partial : f->hidden);
+}

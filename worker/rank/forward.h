@@ -1,0 +1,34 @@
+// The forward pass of one rank, the same for every back end, graph or not.
+#pragma once
+
+#include "collective/collective.h"
+#include "worker/rank/weights.h"
+
+// A rank's share of a model, and the device memory that a step passes through.
+struct forward {
+  struct device *device;
+  struct collective *collective;
+  struct model_config config;
+  struct shard shard;
+  struct weights weights;
+  float *rope_frequencies;
+
+  void *hidden;                 // [token][hidden_size], the same on all ranks.
+  void *partial;                // [token][hidden_size], this rank's term of an all-reduce.
+  void *qkv;                    // [token][heads + 2 * KV heads][head_size]
+  void *attended;               // [token][heads][head_size]
+  void *gated;                  // [token][ffn_width]
+  float *logits;                // [rank][output][vocab_width]
+  struct candidate *candidates; // [rank][output]
+  uint32_t *checksum;
+};
+
+struct forward_step {
+  struct batch batch;
+  bool gathers_logits;
+  bool selects_outputs; // False if output i is for token i.
+  int layer_count;      // All, but for a warm-up.
+};
+
+// Queues a whole step, from token ids to the batch's results.
+void forward_queue(const struct forward *forward, const struct forward_step *step);

@@ -1,0 +1,301 @@
+#include "worker/rank/rank.h"
+
+#include "worker/base/clock.h"
+#include "worker/rank/feeder.h"
+#include "worker/rank/forward.h"
+#include "worker/rank/watchdog.h"
+
+_Static_assert((int)STEPS_IN_FLIGHT <= (int)DEVICE_FENCES, "each step in flight needs a fence");
+
+// Left free for what the libraries allocate on first use, such as cuBLASLt's kernels for a prompt.
+#define HEADROOM_BYTES (GIB * 3 / 4)
+
+// What comes back from the device after a step.
+struct readback {
+  uint32_t checksum;
+  struct token_result results[];
+};
+
+struct graph_pair {
+  struct device_graph *by_tail[2]; // Indexed by gathers_logits.
+};
+
+struct rank {
+  struct rank_options options;
+  struct forward forward;
+  struct feeder feeder;
+  struct watchdog *watchdog;
+  struct graph_pair *graphs; // Indexed by bucket size.
+  struct readback *readback; // On the device.
+  struct {
+    struct readback *readback; // Pinned.
+    int output_count;
+  } flights[STEPS_IN_FLIGHT];
+  uint64_t launched_steps;
+  struct rank_counters counters;
+};
+
+static size_t readback_bytes(int output_count) {
+  return sizeof(struct readback) + output_count * sizeof(struct token_result);
+}
+
+static uint64_t page_bytes_of(const struct model_config *config, const struct shard *shard,
+                              const struct device *device) {
+  return (uint64_t)config->layer_count * shard->kv_heads.count * 2 * PAGE_TOKENS *
+         config->head_size * dtype_bytes(device->activation_dtype);
+}
+
+// The weights, the buffers that matter, and a cache for one step's tokens.
+static uint64_t least_bytes(const struct device *device, const struct rank_options *options,
+                            const struct shard *shard) {
+  const struct model_config *config = options->config;
+  const struct step_limits *limits = &options->limits;
+  uint64_t token_values = 3ULL * config->hidden_size + 3ULL * shard->ffn_width +
+                          2ULL * (shard->heads.count + shard->kv_heads.count) * config->head_size;
+  uint64_t id_bytes =
+      limits->output_count * sizeof(float) + limits->slot_count * sizeof(struct token_mark);
+  int page_count = MIN(limits->pages_per_slot, CEIL_DIV(limits->token_count, PAGE_TOKENS));
+  return weights_bytes(config, shard, device) + HEADROOM_BYTES + config->vocab_size * id_bytes +
+         limits->token_count * token_values * dtype_bytes(device->activation_dtype) +
+         page_count * page_bytes_of(config, shard, device);
+}
+
+static bool group_fits(const struct device *device, const struct rank_options *options,
+                       int rank_count, uint64_t free_bytes) {
+  for (int rank = 0; rank < rank_count; rank++) {
+    struct shard shard = shard_of(options->config, rank, rank_count);
+    if (least_bytes(device, options, &shard) > free_bytes) return false;
+  }
+  return true;
+}
+
+bool rank_check_fit(struct device *device, const struct rank_options *options,
+                    struct error *error) {
+  uint64_t free_bytes = device->free_bytes(device), share = free_bytes / options->device_sharers;
+  uint64_t needed = least_bytes(device, options, &options->shard);
+  if (needed <= share) return true;
+  int enough = options->shard.rank_count;
+  while (enough <= options->config->head_count && !group_fits(device, options, enough, free_bytes))
+    enough++;
+  char *remedy =
+      enough <= options->config->head_count
+          ? string_format("--tp %d would fit, with a device like it for each rank", enough)
+          : string_format("no --tp would fit on devices like it");
+  error_input(error, "the model needs %.1f GiB on each rank, and %s has %.1f GiB free for one; %s",
+              (double)needed / GIB, device->name, (double)share / GIB, remedy);
+  free(remedy);
+  return false;
+}
+
+static void *allocate(struct device *device, size_t count, size_t item_bytes, bool *enough) {
+  void *memory = device->allocate(device, count * item_bytes);
+  *enough &= memory != NULL;
+  return memory;
+}
+
+static bool allocate_buffers(struct rank *rank) {
+  struct forward *f = &rank->forward;
+  struct device *device = f->device;
+  const struct step_limits *limits = &rank->options.limits;
+  size_t head_size = (size_t)f->config.head_size, tokens = (size_t)limits->token_count;
+  size_t column_bytes = tokens * dtype_bytes(device->activation_dtype);
+  size_t all_outputs = (size_t)f->shard.rank_count * limits->output_count;
+  size_t heads = (size_t)f->shard.heads.count, kv_heads = (size_t)f->shard.kv_heads.count;
+
+  bool enough = feeder_init(&rank->feeder, device, *limits, f->config.vocab_size);
+  f->rope_frequencies = allocate(device, 1, sizeof f->config.rope_frequencies, &enough);
+  f->hidden = allocate(device, f->config.hidden_size, column_bytes, &enough);
+  f->partial = allocate(device, f->config.hidden_size, column_bytes, &enough);
+  f->qkv = allocate(device, (heads + 2 * kv_heads) * head_size, column_bytes, &enough);
+  f->attended = allocate(device, heads * head_size, column_bytes, &enough);
+  f->gated = allocate(device, f->shard.ffn_width, column_bytes, &enough);
+  f->logits = allocate(device, all_outputs * f->shard.vocab_width, sizeof(float), &enough);
+  f->candidates = allocate(device, all_outputs, sizeof *f->candidates, &enough);
+  rank->feeder.batch.rotations =
+      allocate(device, tokens * head_size / 2, sizeof(struct rotation), &enough);
+  rank->readback = allocate(device, 1, readback_bytes(limits->output_count), &enough);
+  for (int i = 0; i < STEPS_IN_FLIGHT; i++) {
+    rank->flights[i].readback =
+        device->allocate_pinned(device, readback_bytes(limits->output_count));
+    enough &= rank->flights[i].readback != NULL;
+  }
+  if (!enough) return false;
+
+  f->checksum = &rank->readback->checksum;
+  rank->feeder.batch.results = rank->readback->results;
+  device->copy(device, f->checksum, &(uint32_t){0}, sizeof *f->checksum);
+  device->copy(device, f->rope_frequencies, f->config.rope_frequencies,
+               sizeof f->config.rope_frequencies);
+  return true;
+}
+
+struct rank *rank_load(struct device *device, const struct rank_options *options,
+                       const struct checkpoint *checkpoint, struct error *error) {
+  struct rank *rank = NEW(struct rank, 1);
+  struct forward *f = &rank->forward;
+  *f = (struct forward){.device = device, .config = *options->config, .shard = options->shard};
+  rank->options = *options;
+  rank->options.config = &f->config;
+  struct kernel_limits limits = {.token_count = options->limits.token_count,
+                                 .single_count = options->limits.slot_count,
+                                 .output_count = options->limits.output_count,
+                                 .hidden_size = f->config.hidden_size,
+                                 .ffn_width = f->shard.ffn_width,
+                                 .head_count = f->shard.heads.count,
+                                 .kv_head_count = f->shard.kv_heads.count,
+                                 .head_size = f->config.head_size};
+  if (device->kernels->reserve(device, &limits, error) &&
+      (allocate_buffers(rank) ||
+       error_failure(error, "%s has too little memory; lower --max-batch", device->name)) &&
+      weights_load(&f->weights, &f->config, &f->shard, checkpoint, device, error))
+    return rank;
+  rank_free(rank);
+  return NULL;
+}
+
+struct capture {
+  const struct forward *forward;
+  struct forward_step step;
+};
+
+static void queue_captured(void *context) {
+  const struct capture *capture = context;
+  forward_queue(capture->forward, &capture->step);
+}
+
+static void capture_bucket(struct rank *rank, int size) {
+  struct device *device = rank->forward.device;
+  struct step_plan padding = {.graph_size = size};
+  struct capture capture = {&rank->forward, {.batch = feeder_upload(&rank->feeder, &padding)}};
+  for (int tail = 0; tail < 2; tail++) {
+    // Libraries load kernels and open connections on first use, which a capture would not allow.
+    // One layer has all the shapes.
+    capture.step.gathers_logits = tail;
+    capture.step.layer_count = 1;
+    queue_captured(&capture);
+    capture.step.layer_count = rank->forward.config.layer_count;
+    const char *dot_path = size == 1 && !tail ? rank->options.graph_dot_path : NULL;
+    rank->graphs[size].by_tail[tail] = device->capture(device, queue_captured, &capture, dot_path);
+  }
+  device_synchronize(device);
+}
+
+void rank_connect(struct rank *rank, struct collective *collective) {
+  const struct step_limits *limits = &rank->options.limits;
+  size_t hidden_size = (size_t)rank->forward.config.hidden_size;
+  rank->forward.collective = collective;
+  rank->watchdog = watchdog_start(collective, rank->options.step_timeout_s);
+  watchdog_feed(rank->watchdog, true);
+  collective_verify(collective, rank->forward.partial, hidden_size,
+                    hidden_size * limits->token_count);
+  if (rank->options.captures_graphs) {
+    rank->graphs = NEW(struct graph_pair, limits->slot_count + 1);
+    for (int size = 1; size <= limits->slot_count; size++)
+      if (step_bucket(limits, size) == size) capture_bucket(rank, size);
+  }
+  watchdog_feed(rank->watchdog, false);
+}
+
+const char *rank_device_name(const struct rank *rank) {
+  return rank->forward.device->name;
+}
+
+struct rank_sizes rank_sizes(const struct rank *rank) {
+  const struct forward *f = &rank->forward;
+  return (struct rank_sizes){.weight_bytes = f->weights.bytes,
+                             .streamed_weight_bytes = f->weights.streamed_bytes,
+                             .page_bytes = page_bytes_of(&f->config, &f->shard, f->device)};
+}
+
+int64_t rank_pages_that_fit(const struct rank *rank) {
+  struct device *device = rank->forward.device;
+  uint64_t share = device->free_bytes(device) / rank->options.device_sharers;
+  return (int64_t)((share - MIN(share, HEADROOM_BYTES)) / rank_sizes(rank).page_bytes);
+}
+
+bool rank_allocate_kv(struct rank *rank, int page_count, struct error *error) {
+  struct device *device = rank->forward.device;
+  uint64_t bytes = page_count * rank_sizes(rank).page_bytes;
+  rank->feeder.kv_cache = device->allocate(device, bytes);
+  rank->feeder.kv_layer_bytes = (int64_t)bytes / rank->forward.config.layer_count;
+  return rank->feeder.kv_cache ||
+         error_failure(error, "%s has no room for %.1f GiB of KV cache; lower --kv-tokens",
+                       device->name, (double)bytes / GIB);
+}
+
+void rank_free(struct rank *rank) {
+  struct forward *f = &rank->forward;
+  f->device->adopt(f->device);
+  if (rank->watchdog) watchdog_stop(rank->watchdog);
+  if (rank->graphs) f->device->drop_graphs(f->device);
+  if (f->collective) f->collective->close(f->collective);
+  f->device->close(f->device);
+  weights_free(&f->weights);
+  feeder_free(&rank->feeder);
+  free(rank->graphs);
+  free(rank);
+}
+
+int rank_steps_in_flight(const struct rank *rank) {
+  return (int)(rank->launched_steps - rank->counters.steps);
+}
+
+struct rank_counters rank_counters(const struct rank *rank) {
+  return rank->counters;
+}
+
+void rank_launch(struct rank *rank, const struct step_plan *plan) {
+  ASSERT(plan->number == rank->launched_steps && rank_steps_in_flight(rank) < STEPS_IN_FLIGHT);
+  struct device *device = rank->forward.device;
+  device->adopt(device);
+  watchdog_feed(rank->watchdog, true);
+  struct forward_step step = {.batch = feeder_upload(&rank->feeder, plan),
+                              .gathers_logits = plan->gathers_logits,
+                              .selects_outputs = !step_plan_only_decodes(plan),
+                              .layer_count = rank->forward.config.layer_count};
+  if (plan->graph_size) {
+    ASSERT(rank->graphs && !step.selects_outputs);
+    device->replay(device, rank->graphs[plan->graph_size].by_tail[plan->gathers_logits]);
+    rank->counters.graph_replays++;
+  } else {
+    forward_queue(&rank->forward, &step);
+  }
+  int turn = (int)(rank->launched_steps++ % STEPS_IN_FLIGHT), outputs = (int)plan->outputs.count;
+  rank->flights[turn].output_count = outputs;
+  device->copy(device, rank->flights[turn].readback, rank->readback, readback_bytes(outputs));
+  device->signal(device, turn);
+}
+
+struct step_result rank_collect(struct rank *rank) {
+  ASSERT(rank_steps_in_flight(rank) > 0);
+  struct device *device = rank->forward.device;
+  int turn = (int)(rank->counters.steps % STEPS_IN_FLIGHT);
+  device->wait(device, turn);
+  const struct readback *readback = rank->flights[turn].readback;
+  struct step_result result = {.number = rank->counters.steps++,
+                               .checksum = readback->checksum,
+                               .outputs = readback->results,
+                               .output_count = rank->flights[turn].output_count};
+  for (int i = 0; i < result.output_count; i++)
+    result.checksum = hash_step(result.checksum, (uint64_t)result.outputs[i].token.id);
+  watchdog_feed(rank->watchdog, rank_steps_in_flight(rank) > 0);
+  return result;
+}
+
+double rank_measure_read_bandwidth(struct rank *rank) {
+  enum { ROUNDS = 5, PASSES = 4 };
+  const struct forward *f = &rank->forward;
+  struct device *device = f->device;
+  device->adopt(device);
+  double best = 0;
+  for (int round = 0; round < ROUNDS; round++) {
+    double started_s = clock_now_s();
+    // The sum goes to a buffer that is idle between steps.
+    for (int pass = 0; pass < PASSES; pass++)
+      device->kernels->checksum(device, f->partial, f->weights.memory, f->weights.bytes);
+    device_synchronize(device);
+    double rate = PASSES * (double)f->weights.bytes / (clock_now_s() - started_s);
+    best = MAX(best, rate);
+  }
+  return best;
+}

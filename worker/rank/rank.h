@@ -1,0 +1,58 @@
+// One rank of a group: a shard of the model on a device, which executes step plans and decides
+// nothing. It is loaded, then connected, then given its KV cache.
+#pragma once
+
+#include "collective/collective.h"
+#include "worker/model/shard.h"
+#include "worker/step/step.h"
+
+struct rank_options {
+  const struct model_config *config;
+  struct shard shard;
+  struct step_limits limits;
+  int device_sharers; // Ranks that draw on the same memory, this one included.
+  bool captures_graphs;
+  const char *graph_dot_path; // Where to draw the graph of one sequence, or NULL.
+  double step_timeout_s;
+};
+
+struct rank_counters {
+  uint64_t steps, graph_replays;
+};
+
+struct rank_sizes {
+  uint64_t weight_bytes;
+  uint64_t streamed_weight_bytes; // What every step reads.
+  uint64_t page_bytes;            // Of one KV page, over all layers.
+};
+
+struct rank;
+
+// Refuses a shard that the device has no room for, and names a group size that would fit.
+bool rank_check_fit(struct device *device, const struct rank_options *options, struct error *error);
+
+// Takes over `device`, also when it fails and returns NULL.
+struct rank *rank_load(struct device *device, const struct rank_options *options,
+                       const struct checkpoint *checkpoint, struct error *error);
+
+// Takes over `collective`, checks it, and captures the graphs. All ranks do this together.
+void rank_connect(struct rank *rank, struct collective *collective);
+
+// The KV pages that fit in this rank's share of the memory that is free now.
+int64_t rank_pages_that_fit(const struct rank *rank);
+bool rank_allocate_kv(struct rank *rank, int page_count, struct error *error);
+
+void rank_free(struct rank *rank);
+
+// Queues a step. Fewer than STEPS_IN_FLIGHT may be in flight. One thread at a time may use these.
+void rank_launch(struct rank *rank, const struct step_plan *plan);
+// Waits for the oldest step in flight. The result is good until the next launch.
+struct step_result rank_collect(struct rank *rank);
+int rank_steps_in_flight(const struct rank *rank);
+struct rank_counters rank_counters(const struct rank *rank);
+
+const char *rank_device_name(const struct rank *rank);
+struct rank_sizes rank_sizes(const struct rank *rank);
+
+// Times plain reads of the weights, in bytes a second. No step may be in flight.
+double rank_measure_read_bandwidth(struct rank *rank);

@@ -1,0 +1,38 @@
+// One rank's shard of the weights, on its device.
+#pragma once
+
+#include "kernels/kernels.h"
+#include "worker/model/shard.h"
+
+// A projection's weights, with the norm that comes before it. Bias and norm may be NULL.
+struct linear {
+  const void *norm;
+  struct matrix weight;
+  const void *bias;
+};
+
+struct layer_weights {
+  struct linear qkv;     // Split by head.
+  struct linear out;     // Split by input. Only rank 0 has the bias.
+  struct linear gate_up; // Split by channel, each gate row followed by its value row.
+  struct linear down;    // Split by input. Only rank 0 has the bias.
+  const void *query_norm, *key_norm;
+};
+
+struct weights {
+  struct matrix embedding; // Whole on every rank, which spares a collective.
+  struct layer_weights *layers;
+  struct linear head; // Split by vocabulary.
+  const void *memory; // All of the above.
+  uint64_t bytes;
+  uint64_t streamed_bytes; // What a step reads: all but the embedding table.
+};
+
+// The device memory that `shard` takes.
+uint64_t weights_bytes(const struct model_config *config, const struct shard *shard,
+                       const struct device *device);
+
+bool weights_load(struct weights *weights, const struct model_config *config,
+                  const struct shard *shard, const struct checkpoint *checkpoint,
+                  struct device *device, struct error *error);
+void weights_free(struct weights *weights);
