@@ -1,0 +1,98 @@
+// What ranks say to each other once they have joined: data, plans and acknowledgements.
+#include "worker/control/link.h"
+
+static void send_data(struct control *control, const void *data, size_t bytes) {
+  ControlMessage message = CONTROL_MESSAGE;
+  message.kind_case = MESSAGE_KIND(DATA);
+  message.data = rpc_bytes(data, bytes);
+  link_send_to_all(control, &message);
+}
+
+static void receive_data(struct link *link, void *data, size_t bytes) {
+  ControlMessage *message = link_receive(link, LANE_DATA);
+  if (message->data.len != bytes)
+    fatal("rank %d has sent %zu bytes where %zu were due", link->rank, message->data.len, bytes);
+  memcpy(data, message->data.data, bytes);
+  rpc_message_free(message);
+}
+
+void control_gather(void *context, const void *own, size_t bytes, void *all) {
+  struct control *control = context;
+  if (control->options.rank != 0) {
+    send_data(control, own, bytes);
+    return;
+  }
+  memmove(all, own, bytes);
+  for (int rank = 1; rank < control->options.rank_count; rank++)
+    receive_data(&control->links[rank], (char *)all + rank * bytes, bytes);
+}
+
+void control_broadcast(void *context, void *data, size_t bytes) {
+  struct control *control = context;
+  if (control->options.rank == 0)
+    send_data(control, data, bytes);
+  else
+    receive_data(&control->links[0], data, bytes);
+}
+
+void control_order_launch(struct control *control, const struct step_plan *plan) {
+  Lockstep__Control__Plan wire = LOCKSTEP__CONTROL__PLAN__INIT;
+  wire.number = plan->number;
+  wire.graph_size = (uint32_t)plan->graph_size;
+  wire.gathers_logits = plan->gathers_logits;
+#define PACK(name)                                                                                 \
+  wire.name = rpc_bytes(plan->name.items, plan->name.count * sizeof *plan->name.items);
+  STEP_PLAN_ARRAYS(PACK)
+  ControlMessage message = CONTROL_MESSAGE;
+  message.kind_case = MESSAGE_KIND(PLAN);
+  message.plan = &wire;
+  link_send_to_all(control, &message);
+}
+
+void control_order_collect(struct control *control) {
+  Lockstep__Control__Empty empty = LOCKSTEP__CONTROL__EMPTY__INIT;
+  ControlMessage message = CONTROL_MESSAGE;
+  message.kind_case = MESSAGE_KIND(COLLECT);
+  message.collect = &empty;
+  link_send_to_all(control, &message);
+}
+
+static void unpack_plan(const Lockstep__Control__Plan *wire, struct step_plan *plan) {
+  step_plan_clear(plan);
+  plan->number = wire->number;
+  plan->graph_size = (int)wire->graph_size;
+  plan->gathers_logits = wire->gathers_logits;
+#define UNPACK(name)                                                                               \
+  array_append(&plan->name, wire->name.data, wire->name.len / sizeof *plan->name.items);
+  STEP_PLAN_ARRAYS(UNPACK)
+}
+
+enum control_order control_await_order(struct control *control, struct step_plan *plan) {
+  ControlMessage *message = link_receive(&control->links[0], LANE_STEPS);
+  enum control_order order = message->kind_case == MESSAGE_KIND(PLAN)      ? ORDER_LAUNCH
+                             : message->kind_case == MESSAGE_KIND(COLLECT) ? ORDER_COLLECT
+                                                                           : ORDER_STOP;
+  if (order == ORDER_LAUNCH) unpack_plan(message->plan, plan);
+  rpc_message_free(message);
+  return order;
+}
+
+void control_acknowledge(struct control *control, struct acknowledgement acknowledgement) {
+  Lockstep__Control__Acknowledgement wire = LOCKSTEP__CONTROL__ACKNOWLEDGEMENT__INIT;
+  wire.number = acknowledgement.number;
+  wire.checksum = acknowledgement.checksum;
+  wire.graph_replays = acknowledgement.graph_replays;
+  ControlMessage message = CONTROL_MESSAGE;
+  message.kind_case = MESSAGE_KIND(ACKNOWLEDGEMENT);
+  message.acknowledgement = &wire;
+  link_send_to_all(control, &message);
+}
+
+struct acknowledgement control_await_acknowledgement(struct control *control, int rank) {
+  ControlMessage *message = link_receive(&control->links[rank], LANE_STEPS);
+  ASSERT(message->kind_case == MESSAGE_KIND(ACKNOWLEDGEMENT));
+  const Lockstep__Control__Acknowledgement *wire = message->acknowledgement;
+  struct acknowledgement acknowledgement = {wire->number, wire->checksum, wire->graph_replays};
+  rpc_message_free(message);
+  return acknowledgement;
+}

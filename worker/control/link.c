@@ -1,0 +1,55 @@
+#include "worker/control/link.h"
+
+static char *name_of(const struct link *link) {
+  if (link->rank == 0) return string_format("rank 0 at %s", link->control->options.leader_address);
+  return string_format("rank %d on %s (pid %d)", link->rank, link->member.host, link->member.pid);
+}
+
+void link_on_message(void *context, struct rpc_call *call, void *incoming) {
+  (void)call;
+  struct link *link = context;
+  struct control *control = link->control;
+  ControlMessage *message = incoming;
+  if (message->kind_case == MESSAGE_KIND(FAILURE))
+    fatal("%s has failed: %.*s", name_of(link), RPC_TEXT_ARGUMENTS(message->failure));
+  pthread_mutex_lock(&control->lock);
+  control->stopping |= message->kind_case == MESSAGE_KIND(STOP);
+  enum lane lane = message->kind_case == MESSAGE_KIND(DATA) ? LANE_DATA : LANE_STEPS;
+  array_push(&link->lanes[lane], message);
+  pthread_mutex_unlock(&control->lock);
+  pthread_cond_broadcast(&control->changed);
+}
+
+void link_on_close(void *context, struct rpc_call *call, enum rpc_code code, const char *why) {
+  (void)call, (void)code;
+  struct link *link = context;
+  struct control *control = link->control;
+  pthread_mutex_lock(&control->lock);
+  bool expected = control->stopping;
+  link->closed = true;
+  pthread_cond_broadcast(&control->changed);
+  pthread_mutex_unlock(&control->lock);
+  if (expected) return;
+  if (*why) fatal("lost %s: %s", name_of(link), why);
+  fatal("lost %s: it has exited, or was silent for %g s", name_of(link),
+        control->options.rank_timeout_s);
+}
+
+ControlMessage *link_receive(struct link *link, enum lane lane) {
+  struct control *control = link->control;
+  pthread_mutex_lock(&control->lock);
+  while (link->lanes[lane].count == 0) pthread_cond_wait(&control->changed, &control->lock);
+  ControlMessage **waiting = link->lanes[lane].items, *message = waiting[0];
+  memmove(waiting, waiting + 1, --link->lanes[lane].count * sizeof(ControlMessage *));
+  pthread_mutex_unlock(&control->lock);
+  return message;
+}
+
+void link_send_to_all(struct control *control, const ControlMessage *message) {
+  for (int rank = 0; rank < control->options.rank_count; rank++) {
+    pthread_mutex_lock(&control->lock);
+    struct rpc_call *call = control->links[rank].call;
+    pthread_mutex_unlock(&control->lock);
+    if (call) rpc_call_send(call, message);
+  }
+}

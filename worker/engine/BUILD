@@ -1,0 +1,18 @@
+cc_library(
+    name = "engine",
+    srcs = glob(["*.c"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//tests:__subpackages__",
+        "//worker/api:__pkg__",
+        "//worker/cli:__pkg__",
+    ],
+    deps = [
+        "//worker/base",
+        "//worker/control",
+        "//worker/rank",
+        "//worker/request",
+        "//worker/schedule",
+        "//worker/step",
+    ],
+)

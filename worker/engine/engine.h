@@ -1,0 +1,47 @@
+// The leader's loop: plans steps, has every rank execute them, and hands out the results.
+#pragma once
+
+#include "worker/control/control.h"
+#include "worker/rank/rank.h"
+#include "worker/request/request.h"
+
+struct engine_options {
+  struct step_limits limits;
+  int rank_count, page_count;
+  int max_queue;
+  bool replays_graphs;
+};
+
+enum engine_admission { ENGINE_ACCEPTED, ENGINE_QUEUE_FULL, ENGINE_DRAINING };
+
+struct engine_load {
+  int running_requests, waiting_requests;
+  uint64_t kv_tokens_total, kv_tokens_used;
+  uint64_t steps;
+};
+
+struct engine;
+
+// Starts the loop on a thread of its own, which uses `rank` and `control` until it is stopped.
+struct engine *engine_start(struct rank *rank, struct control *control,
+                            struct engine_options options);
+
+// Finishes the steps in flight, cancels all requests, and frees the engine.
+void engine_stop(struct engine *engine);
+
+// Any thread may call the rest.
+
+// Holds an accepted request until it ends.
+enum engine_admission engine_submit(struct engine *engine, struct request *request);
+
+// Accepts no more requests.
+void engine_drain(struct engine *engine);
+
+// Waits until no request is left and no step is in flight.
+void engine_await_idle(struct engine *engine);
+
+// Whether later steps replay graphs, which the ranks must have captured.
+void engine_set_replays_graphs(struct engine *engine, bool replays);
+
+struct engine_load engine_load(struct engine *engine);
+uint64_t engine_graph_replays(struct engine *engine, int rank);

@@ -1,0 +1,263 @@
+// One call, on either side. At most one operation of each kind is pending at a time.
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "worker/base/utf8.h"
+#include "worker/rpc/poller.h"
+
+void rpc_call_hold(struct rpc_call *call) {
+  atomic_fetch_add(&call->holders, 1);
+}
+
+void rpc_call_release(struct rpc_call *call) {
+  if (atomic_fetch_sub(&call->holders, 1) > 1) return;
+  struct rpc_poller *poller = call->poller;
+  pthread_mutex_lock(&poller->lock);
+  if (call->grpc) grpc_call_unref(call->grpc);
+  LIST_REMOVE(call, in_poller);
+  pthread_cond_broadcast(&poller->changed);
+  pthread_mutex_unlock(&poller->lock);
+
+  for (size_t i = 0; i < call->outbox.count; i++) grpc_byte_buffer_destroy(call->outbox.items[i]);
+  array_free(&call->outbox);
+  grpc_metadata_array_destroy(&call->headers);
+  grpc_metadata_array_destroy(&call->trailers);
+  grpc_slice_unref(call->peer_details);
+  free(call);
+}
+
+// With the call's lock held.
+static void start(struct rpc_event *event, const grpc_op *ops, size_t op_count) {
+  rpc_call_hold(event->call);
+  ASSERT(grpc_call_start_batch(event->call->grpc, ops, op_count, event, NULL) == GRPC_CALL_OK);
+}
+
+// With the call's lock held: sends the next message, and after the last one the end of the stream.
+static void flush(struct rpc_call *call) {
+  if (!call->open || call->sending || call->finished) return;
+  if (!call->outbox.count && !call->finishing) return;
+  grpc_op ops[3] = {0};
+  size_t count = 0;
+  if (!call->sent_headers) ops[count++].op = GRPC_OP_SEND_INITIAL_METADATA;
+  call->sent_headers = true;
+  if (call->outbox.count) {
+    ops[count].op = GRPC_OP_SEND_MESSAGE;
+    ops[count++].data.send_message.send_message = call->outbox.items[0];
+    call->sending = true;
+    start(&call->on_sent, ops, count);
+    return;
+  }
+  grpc_slice why = grpc_slice_from_copied_string(call->why);
+  ops[count].op =
+      call->is_client ? GRPC_OP_SEND_CLOSE_FROM_CLIENT : GRPC_OP_SEND_STATUS_FROM_SERVER;
+  ops[count].data.send_status_from_server.status = (grpc_status_code)call->code;
+  ops[count++].data.send_status_from_server.status_details = &why;
+  call->finished = true;
+  start(&call->on_finished, ops, count);
+  grpc_slice_unref(why);
+}
+
+void rpc_call_send(struct rpc_call *call, const void *message) {
+  grpc_byte_buffer *buffer = rpc_message_pack(message);
+  pthread_mutex_lock(&call->lock);
+  bool accepted = call->open && !call->finishing;
+  if (accepted) array_push(&call->outbox, buffer);
+  flush(call);
+  pthread_mutex_unlock(&call->lock);
+  if (!accepted) grpc_byte_buffer_destroy(buffer);
+}
+
+bool rpc_call_is_sending(struct rpc_call *call) {
+  pthread_mutex_lock(&call->lock);
+  bool sending = call->sending;
+  pthread_mutex_unlock(&call->lock);
+  return sending;
+}
+
+bool rpc_call_is_open(struct rpc_call *call) {
+  pthread_mutex_lock(&call->lock);
+  bool open = call->open;
+  pthread_mutex_unlock(&call->lock);
+  return open;
+}
+
+void rpc_call_finish(struct rpc_call *call, enum rpc_code code, const char *format, ...) {
+  pthread_mutex_lock(&call->lock);
+  if (call->open && !call->finishing) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(call->why, sizeof call->why, format, arguments);
+    va_end(arguments);
+    call->why[utf8_valid_bytes(call->why, strlen(call->why))] = '\0';
+    call->code = code;
+    call->finishing = true;
+    flush(call);
+  }
+  pthread_mutex_unlock(&call->lock);
+}
+
+// A batch of no operations completes at once, which is the C core's only way to wake a queue.
+void rpc_call_wake(struct rpc_call *call) {
+  pthread_mutex_lock(&call->lock);
+  if (call->open && !call->waking) {
+    call->waking = true;
+    start(&call->on_woken, NULL, 0);
+  }
+  pthread_mutex_unlock(&call->lock);
+}
+
+void rpc_call_hand_over(struct rpc_call *call, const struct rpc_method *method, void *context) {
+  call->method = method;
+  call->context = context;
+}
+
+static void run_on_ready(struct rpc_call *call) {
+  pthread_mutex_lock(&call->handler_lock);
+  if (!call->has_status && call->method && call->method->on_ready)
+    call->method->on_ready(call->context, call);
+  pthread_mutex_unlock(&call->handler_lock);
+}
+
+static void handle_sent(struct rpc_event *event, bool succeeded) {
+  (void)succeeded; // A failure ends the call, which its status tells.
+  struct rpc_call *call = event->call;
+  pthread_mutex_lock(&call->lock);
+  grpc_byte_buffer **outbox = call->outbox.items;
+  grpc_byte_buffer_destroy(outbox[0]);
+  memmove(outbox, outbox + 1, --call->outbox.count * sizeof(grpc_byte_buffer *));
+  call->sending = false;
+  flush(call);
+  bool ready = !call->sending && !call->finishing;
+  pthread_mutex_unlock(&call->lock);
+  if (ready) run_on_ready(call);
+}
+
+static void handle_woken(struct rpc_event *event, bool succeeded) {
+  (void)succeeded;
+  pthread_mutex_lock(&event->call->lock);
+  event->call->waking = false;
+  pthread_mutex_unlock(&event->call->lock);
+  run_on_ready(event->call);
+}
+
+static void handle_nothing(struct rpc_event *event, bool succeeded) {
+  (void)event, (void)succeeded;
+}
+
+// With the handler lock held.
+static void receive(struct rpc_call *call) {
+  grpc_op op = {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &call->received};
+  call->receiving = true;
+  pthread_mutex_lock(&call->lock);
+  start(&call->on_received, &op, 1);
+  pthread_mutex_unlock(&call->lock);
+}
+
+// With the handler lock held. The status can overtake the last message, but on_close must not.
+static void close_if_done(struct rpc_call *call) {
+  if (!call->has_status || call->receiving || !call->method || !call->method->on_close) return;
+  char why[ERROR_MESSAGE_BYTES];
+  snprintf(why, sizeof why, "%.*s", (int)GRPC_SLICE_LENGTH(call->peer_details),
+           (const char *)GRPC_SLICE_START_PTR(call->peer_details));
+  enum rpc_code code = call->was_cancelled ? RPC_CANCELLED : (enum rpc_code)call->peer_code;
+  call->method->on_close(call->context, call, code, why);
+}
+
+static void refuse_message(struct rpc_call *call, const char *why) {
+  if (call->is_client)
+    grpc_call_cancel_with_status(call->grpc, GRPC_STATUS_INTERNAL, why, NULL);
+  else
+    rpc_call_finish(call, RPC_INVALID_ARGUMENT, "%s", why);
+}
+
+static void handle_received(struct rpc_event *event, bool succeeded) {
+  struct rpc_call *call = event->call;
+  pthread_mutex_lock(&call->handler_lock);
+  const struct rpc_method *method = call->method;
+  bool streams = call->is_client || method->streams_requests;
+  grpc_byte_buffer *buffer = call->received;
+  call->received = NULL;
+  call->receiving = false;
+  if (buffer) {
+    void *message = rpc_message_unpack(method->incoming, buffer);
+    grpc_byte_buffer_destroy(buffer);
+    if (message)
+      method->on_message(call->context, call, message);
+    else
+      refuse_message(call, "the message is malformed, or has far too many fields");
+    if (message && streams) receive(call);
+  } else if (succeeded && !call->is_client) {
+    refuse_message(call, "the stream of requests has ended too early");
+  }
+  close_if_done(call);
+  pthread_mutex_unlock(&call->handler_lock);
+}
+
+static void handle_status(struct rpc_event *event, bool succeeded) {
+  (void)succeeded;
+  struct rpc_call *call = event->call;
+  pthread_mutex_lock(&call->lock);
+  call->open = false;
+  pthread_mutex_unlock(&call->lock);
+  pthread_mutex_lock(&call->handler_lock);
+  call->has_status = true;
+  close_if_done(call);
+  pthread_mutex_unlock(&call->handler_lock);
+}
+
+struct rpc_call *rpc_call_create(struct rpc_poller *poller) {
+  struct rpc_call *call = NEW(struct rpc_call, 1);
+  *call = (struct rpc_call){.poller = poller,
+                            .holders = 1,
+                            .handler_lock = PTHREAD_MUTEX_INITIALIZER,
+                            .peer_details = grpc_empty_slice(),
+                            .lock = PTHREAD_MUTEX_INITIALIZER,
+                            .on_headers = {handle_nothing, call},
+                            .on_received = {handle_received, call},
+                            .on_sent = {handle_sent, call},
+                            .on_finished = {handle_nothing, call},
+                            .on_woken = {handle_woken, call},
+                            .on_status = {handle_status, call}};
+  pthread_mutex_lock(&poller->lock);
+  LIST_INSERT_HEAD(&poller->calls, call, in_poller);
+  pthread_mutex_unlock(&poller->lock);
+  return call;
+}
+
+static void start_client(struct rpc_call *call) {
+  const char *authorization = call->poller->authorization;
+  grpc_op ops[2] = {{.op = GRPC_OP_SEND_INITIAL_METADATA},
+                    {.op = GRPC_OP_RECV_INITIAL_METADATA,
+                     .data.recv_initial_metadata.recv_initial_metadata = &call->headers}};
+  if (authorization) {
+    call->secret_header.key = grpc_slice_from_static_string("authorization");
+    call->secret_header.value = grpc_slice_from_static_string(authorization);
+    ops[0].data.send_initial_metadata.count = 1;
+    ops[0].data.send_initial_metadata.metadata = &call->secret_header;
+  }
+  call->sent_headers = true;
+  start(&call->on_headers, ops, 2);
+  grpc_op status = {.op = GRPC_OP_RECV_STATUS_ON_CLIENT,
+                    .data.recv_status_on_client = {.trailing_metadata = &call->trailers,
+                                                   .status = &call->peer_code,
+                                                   .status_details = &call->peer_details}};
+  start(&call->on_status, &status, 1);
+}
+
+void rpc_call_start(struct rpc_call *call, const struct rpc_method *method, void *context) {
+  pthread_mutex_lock(&call->handler_lock);
+  call->method = method;
+  call->context = context;
+  pthread_mutex_lock(&call->lock);
+  call->open = true;
+  // Asking for the end up front is what lets a server see a cancel at once.
+  grpc_op end = {.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
+                 .data.recv_close_on_server.cancelled = &call->was_cancelled};
+  if (call->is_client)
+    start_client(call);
+  else
+    start(&call->on_status, &end, 1);
+  pthread_mutex_unlock(&call->lock);
+  if (method) receive(call);
+  pthread_mutex_unlock(&call->handler_lock);
+}

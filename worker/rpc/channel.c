@@ -1,0 +1,68 @@
+// Connecting to a server, and starting calls on it.
+#include <grpc/grpc_security.h>
+
+#include "worker/base/clock.h"
+#include "worker/rpc/poller.h"
+
+struct rpc_channel {
+  struct rpc_poller poller;
+  grpc_channel *grpc;
+};
+
+static grpc_channel *create_channel(const char *address, const grpc_channel_args *arguments) {
+#ifdef GRPC_LEGACY_INSECURE
+  return grpc_insecure_channel_create(address, arguments, NULL);
+#else
+  grpc_channel_credentials *credentials = grpc_insecure_credentials_create();
+  grpc_channel *channel = grpc_channel_create(address, credentials, arguments);
+  grpc_channel_credentials_release(credentials);
+  return channel;
+#endif
+}
+
+struct rpc_channel *rpc_channel_open(const char *address, struct rpc_options options) {
+  struct rpc_channel *channel = NEW(struct rpc_channel, 1);
+  rpc_poller_start(&channel->poller, options);
+  grpc_arg storage[RPC_MAX_ARGUMENTS];
+  grpc_channel_args arguments = rpc_arguments(&options, storage);
+  channel->grpc = create_channel(address, &arguments);
+  return channel;
+}
+
+bool rpc_channel_connect(struct rpc_channel *channel, double deadline_s) {
+  grpc_completion_queue *queue = grpc_completion_queue_create_for_next(NULL);
+  grpc_connectivity_state state = grpc_channel_check_connectivity_state(channel->grpc, true);
+  while (state != GRPC_CHANNEL_READY && clock_now_s() < deadline_s) {
+    grpc_channel_watch_connectivity_state(channel->grpc, state, rpc_deadline(deadline_s), queue,
+                                          channel);
+    grpc_completion_queue_next(queue, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
+    state = grpc_channel_check_connectivity_state(channel->grpc, true);
+  }
+  grpc_completion_queue_destroy(queue);
+  return state == GRPC_CHANNEL_READY;
+}
+
+struct rpc_call *rpc_channel_call(struct rpc_channel *channel, const struct rpc_method *method,
+                                  void *context, const void *message, double timeout_s) {
+  struct rpc_call *call = rpc_call_create(&channel->poller);
+  call->is_client = true;
+  call->grpc =
+      grpc_channel_create_call(channel->grpc, NULL, GRPC_PROPAGATE_DEFAULTS, channel->poller.queue,
+                               grpc_slice_from_static_string(method->path), NULL,
+                               rpc_deadline(clock_now_s() + timeout_s), NULL);
+  rpc_call_start(call, method, context);
+  rpc_call_send(call, message);
+  if (!method->streams_requests) rpc_call_finish(call, RPC_OK, "%s", "");
+  return call;
+}
+
+void rpc_channel_free(struct rpc_channel *channel) {
+  struct rpc_poller *poller = &channel->poller;
+  pthread_mutex_lock(&poller->lock);
+  for (struct rpc_call *call = LIST_FIRST(&poller->calls); call; call = LIST_NEXT(call, in_poller))
+    grpc_call_cancel(call->grpc, NULL);
+  pthread_mutex_unlock(&poller->lock);
+  rpc_poller_stop(poller);
+  grpc_channel_destroy(channel->grpc);
+  free(channel);
+}

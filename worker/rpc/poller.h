@@ -1,0 +1,79 @@
+// Private to this package: a completion queue with its threads, and the calls that live on it.
+#pragma once
+
+#include <grpc/grpc.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+#include "worker/base/array.h"
+#include "worker/rpc/rpc.h"
+
+// The tag of an operation. While it is pending it holds its call, if it has one.
+struct rpc_event {
+  void (*handle)(struct rpc_event *event, bool succeeded);
+  struct rpc_call *call;
+};
+
+struct rpc_poller {
+  struct rpc_options options;
+  char *authorization; // The header's value, or NULL.
+  grpc_completion_queue *queue;
+  pthread_t *threads;
+
+  pthread_mutex_t lock; // Taken before any call's.
+  pthread_cond_t changed;
+  LIST_HEAD(, rpc_call) calls;
+};
+
+struct rpc_call {
+  struct rpc_poller *poller;
+  LIST_ENTRY(rpc_call) in_poller;
+  atomic_int holders;
+  grpc_call *grpc;
+  bool is_client;
+  grpc_metadata secret_header;
+
+  pthread_mutex_t handler_lock; // Held around handlers, and guards this block.
+  const struct rpc_method *method;
+  void *context;
+  bool receiving, has_status;
+  grpc_byte_buffer *received;
+  grpc_metadata_array headers, trailers;
+  grpc_status_code peer_code;
+  grpc_slice peer_details;
+  int was_cancelled;
+
+  pthread_mutex_t lock; // Never held around a handler. Guards this block and starting operations.
+  bool open;            // From when it is started until its status is known.
+  bool sent_headers, sending, waking, finishing, finished;
+  struct ARRAY_OF(grpc_byte_buffer *) outbox; // The first is on its way while `sending`.
+  enum rpc_code code;
+  char why[ERROR_MESSAGE_BYTES];
+
+  struct rpc_event on_headers, on_received, on_sent, on_finished, on_woken, on_status;
+};
+
+// The arguments of a server or channel, which point into `storage`.
+enum { RPC_MAX_ARGUMENTS = 16 };
+grpc_channel_args rpc_arguments(const struct rpc_options *options,
+                                grpc_arg storage[RPC_MAX_ARGUMENTS]);
+
+// A clock_now_s time, or INFINITY, as gRPC wants it.
+gpr_timespec rpc_deadline(double deadline_s);
+
+void rpc_poller_start(struct rpc_poller *poller, struct rpc_options options);
+// Waits until every call has been released.
+void rpc_poller_stop(struct rpc_poller *poller);
+
+// A call with one holder and no gRPC call yet.
+struct rpc_call *rpc_call_create(struct rpc_poller *poller);
+
+// Sets a call with its gRPC call going. Without a method, it receives nothing.
+void rpc_call_start(struct rpc_call *call, const struct rpc_method *method, void *context);
+bool rpc_call_is_open(struct rpc_call *call);
+
+grpc_byte_buffer *rpc_message_pack(const void *message);
+// Returns NULL for bytes that are no such message, or that would take far more memory than they
+// fill.
+void *rpc_message_unpack(const ProtobufCMessageDescriptor *descriptor, grpc_byte_buffer *buffer);

@@ -1,0 +1,102 @@
+// Servers, channels and calls over gRPC's C core, with protobuf-c messages.
+//
+// Each server and channel polls on threads of its own, which run its handlers. The handlers of one
+// call never run at the same time. Any thread may send on, finish or wake a call.
+#pragma once
+
+#include <protobuf-c/protobuf-c.h>
+#include <string.h>
+
+#include "worker/base/error.h"
+
+// The gRPC status codes that we give or act on.
+enum rpc_code {
+  RPC_OK = 0,
+  RPC_CANCELLED = 1,
+  RPC_INVALID_ARGUMENT = 3,
+  RPC_DEADLINE_EXCEEDED = 4,
+  RPC_RESOURCE_EXHAUSTED = 8,
+  RPC_UNIMPLEMENTED = 12,
+  RPC_INTERNAL = 13,
+  RPC_UNAVAILABLE = 14,
+  RPC_UNAUTHENTICATED = 16,
+};
+
+struct rpc_call;
+struct rpc_server;
+struct rpc_channel;
+
+struct rpc_method {
+  const char *path; // "/package.Service/Method"
+  const ProtobufCMessageDescriptor *incoming;
+  bool streams_requests; // Else a client sends exactly one message.
+
+  // The handler owns `message`, and frees it with rpc_message_free.
+  void (*on_message)(void *context, struct rpc_call *call, void *message);
+  // Optional. After a wake, and whenever all that was sent has left.
+  void (*on_ready)(void *context, struct rpc_call *call);
+  // Optional. The call's last handler. A server learns only RPC_OK or RPC_CANCELLED.
+  void (*on_close)(void *context, struct rpc_call *call, enum rpc_code code, const char *why);
+};
+
+struct rpc_options {
+  int thread_count;
+  int max_message_bytes; // Of those that arrive.
+  double peer_timeout_s; // A peer that is silent for this long is lost; 0 for never.
+  const char *secret;    // Sent or required as `authorization: Bearer SECRET`; NULL for none.
+  bool bypasses_proxy;   // Ignores http_proxy and its like.
+};
+
+// Binds HOST:PORT, and answers RPC_UNAVAILABLE until it is started. Returns NULL on error.
+struct rpc_server *rpc_server_bind(const char *address, struct rpc_options options,
+                                   struct error *error);
+// HOST:PORT, with the port that was picked for 0.
+const char *rpc_server_address(const struct rpc_server *server);
+// Calls start with `context`, and those of other methods get RPC_UNIMPLEMENTED.
+void rpc_server_start(struct rpc_server *server, const struct rpc_method *methods,
+                      size_t method_count, void *context);
+// Finishes every open and future call with this status, and waits briefly for it to go out.
+void rpc_server_refuse_all(struct rpc_server *server, enum rpc_code code, const char *why);
+// Waits until no call is open, or returns false at the deadline.
+bool rpc_server_await_idle(struct rpc_server *server, double deadline_s);
+// Cancels what is still open, and waits until every call has been released.
+void rpc_server_free(struct rpc_server *server);
+
+struct rpc_channel *rpc_channel_open(const char *address, struct rpc_options options);
+// Waits until the server is reached, or returns false at the deadline.
+bool rpc_channel_connect(struct rpc_channel *channel, double deadline_s);
+// Starts a call with its first message, and holds it for the caller. The timeout may be INFINITY.
+struct rpc_call *rpc_channel_call(struct rpc_channel *channel, const struct rpc_method *method,
+                                  void *context, const void *message, double timeout_s);
+// Cancels what is still open, and waits until every call has been released.
+void rpc_channel_free(struct rpc_channel *channel);
+
+// For a handler: has the rest of the call handled by `method`, with `context`.
+void rpc_call_hand_over(struct rpc_call *call, const struct rpc_method *method, void *context);
+
+// A call may be used outside its handlers only before on_close returns, or while it is held.
+void rpc_call_hold(struct rpc_call *call);
+void rpc_call_release(struct rpc_call *call);
+
+// Packs and queues a protobuf-c message. It is dropped if the call has ended.
+void rpc_call_send(struct rpc_call *call, const void *message);
+bool rpc_call_is_sending(struct rpc_call *call);
+// Ends a server's call, after what is queued. Only the first counts.
+void rpc_call_finish(struct rpc_call *call, enum rpc_code code, const char *format, ...)
+    PRINTF_LIKE(3);
+// Has on_ready run soon.
+void rpc_call_wake(struct rpc_call *call);
+
+void rpc_message_free(void *message);
+
+// Fields of type `string` are built as bytes.
+static inline ProtobufCBinaryData rpc_bytes(const void *data, size_t size) {
+  return (ProtobufCBinaryData){.len = size, .data = (uint8_t *)data};
+}
+
+static inline ProtobufCBinaryData rpc_text(const char *text) {
+  return rpc_bytes(text, strlen(text));
+}
+
+// The arguments of "%.*s" for such a field.
+#define RPC_TEXT_ARGUMENTS(field) (int)(field).len, (field).len ? (const char *)(field).data : ""

@@ -1,0 +1,187 @@
+// Listening, and routing each call to its method.
+#include <grpc/grpc_security.h>
+#include <openssl/crypto.h>
+#include <stdio.h>
+
+#include "worker/base/clock.h"
+#include "worker/rpc/poller.h"
+
+enum { MAX_PORT = 65535 };
+static const double REFUSAL_WAIT_S = 0.5;
+
+struct rpc_server {
+  struct rpc_event on_accepted; // First, so that its handler finds the server.
+  struct rpc_poller poller;
+  grpc_server *grpc;
+  char *address;
+  grpc_call_details details; // Of the call being accepted.
+
+  // Guarded by the poller's lock.
+  const struct rpc_method *methods;
+  size_t method_count;
+  void *context;
+  enum rpc_code refusal_code;
+  char refusal[ERROR_MESSAGE_BYTES];
+  bool has_shut_down;
+  struct rpc_event on_shut_down;
+};
+
+static int add_port(grpc_server *server, const char *address) {
+#ifdef GRPC_LEGACY_INSECURE
+  return grpc_server_add_insecure_http2_port(server, address);
+#else
+  grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
+  int port = grpc_server_add_http2_port(server, address, credentials);
+  grpc_server_credentials_release(credentials);
+  return port;
+#endif
+}
+
+static bool is_host_and_port(const char *address) {
+  const char *colon = strrchr(address, ':');
+  if (!colon || colon == address || !colon[1]) return false;
+  return strspn(colon + 1, "0123456789") == strlen(colon + 1) &&
+         strtol(colon + 1, NULL, 10) <= MAX_PORT;
+}
+
+static bool is_authorized(const struct rpc_call *call) {
+  const char *expected = call->poller->authorization;
+  if (!expected) return true;
+  for (size_t i = 0; i < call->headers.count; i++) {
+    const grpc_metadata *header = &call->headers.metadata[i];
+    if (grpc_slice_str_cmp(header->key, "authorization") == 0 &&
+        GRPC_SLICE_LENGTH(header->value) == strlen(expected) &&
+        CRYPTO_memcmp(GRPC_SLICE_START_PTR(header->value), expected, strlen(expected)) == 0)
+      return true;
+  }
+  return false;
+}
+
+// The event takes over the new call's one holder.
+static void accept_next(struct rpc_server *server) {
+  struct rpc_call *call = rpc_call_create(&server->poller);
+  grpc_completion_queue *queue = server->poller.queue;
+  server->on_accepted.call = call;
+  grpc_call_details_init(&server->details);
+  ASSERT(grpc_server_request_call(server->grpc, &call->grpc, &server->details, &call->headers,
+                                  queue, queue, &server->on_accepted) == GRPC_CALL_OK);
+}
+
+static void route(struct rpc_server *server, struct rpc_call *call) {
+  bool authorized = is_authorized(call);
+  pthread_mutex_lock(&server->poller.lock);
+  const struct rpc_method *method = NULL;
+  for (size_t i = 0; i < server->method_count; i++)
+    if (grpc_slice_str_cmp(server->details.method, server->methods[i].path) == 0)
+      method = &server->methods[i];
+  bool refused = server->refusal_code != RPC_OK;
+  rpc_call_start(call, authorized && !refused ? method : NULL, server->context);
+  if (!authorized)
+    rpc_call_finish(call, RPC_UNAUTHENTICATED, "send the right key as `authorization: Bearer KEY`");
+  else if (refused)
+    rpc_call_finish(call, server->refusal_code, "%s", server->refusal);
+  else if (!method)
+    rpc_call_finish(call, RPC_UNIMPLEMENTED, "there is no such method");
+  pthread_mutex_unlock(&server->poller.lock);
+}
+
+static void handle_accepted(struct rpc_event *event, bool succeeded) {
+  struct rpc_server *server = (struct rpc_server *)event;
+  if (succeeded) route(server, event->call);
+  grpc_call_details_destroy(&server->details);
+  if (succeeded) accept_next(server);
+}
+
+struct rpc_server *rpc_server_bind(const char *address, struct rpc_options options,
+                                   struct error *error) {
+  if (!is_host_and_port(address)) {
+    error_input(error, "'%s' is not HOST:PORT, such as 127.0.0.1:50051 or [::]:50051", address);
+    return NULL;
+  }
+  struct rpc_server *server = NEW(struct rpc_server, 1);
+  rpc_poller_start(&server->poller, options);
+  grpc_arg storage[RPC_MAX_ARGUMENTS];
+  grpc_channel_args arguments = rpc_arguments(&options, storage);
+  server->grpc = grpc_server_create(&arguments, NULL);
+  grpc_server_register_completion_queue(server->grpc, server->poller.queue, NULL);
+  int port = add_port(server->grpc, address);
+  if (port <= 0) {
+    error_failure(error,
+                  "cannot listen on %s: the port is taken, or the address is not this host's",
+                  address);
+    rpc_server_free(server);
+    return NULL;
+  }
+  server->address = string_format("%.*s:%d", (int)(strrchr(address, ':') - address), address, port);
+  rpc_server_refuse_all(server, RPC_UNAVAILABLE, "the group is starting");
+  server->on_accepted.handle = handle_accepted;
+  grpc_server_start(server->grpc);
+  accept_next(server);
+  return server;
+}
+
+const char *rpc_server_address(const struct rpc_server *server) {
+  return server->address;
+}
+
+void rpc_server_start(struct rpc_server *server, const struct rpc_method *methods,
+                      size_t method_count, void *context) {
+  pthread_mutex_lock(&server->poller.lock);
+  server->methods = methods;
+  server->method_count = method_count;
+  server->context = context;
+  server->refusal_code = RPC_OK;
+  pthread_mutex_unlock(&server->poller.lock);
+}
+
+static bool has_open_call(struct rpc_poller *poller) {
+  for (struct rpc_call *call = LIST_FIRST(&poller->calls); call; call = LIST_NEXT(call, in_poller))
+    if (rpc_call_is_open(call)) return true;
+  return false;
+}
+
+bool rpc_server_await_idle(struct rpc_server *server, double deadline_s) {
+  struct rpc_poller *poller = &server->poller;
+  pthread_mutex_lock(&poller->lock);
+  while (has_open_call(poller) && clock_wait_until(&poller->changed, &poller->lock, deadline_s))
+    continue;
+  bool idle = !has_open_call(poller);
+  pthread_mutex_unlock(&poller->lock);
+  return idle;
+}
+
+void rpc_server_refuse_all(struct rpc_server *server, enum rpc_code code, const char *why) {
+  struct rpc_poller *poller = &server->poller;
+  pthread_mutex_lock(&poller->lock);
+  server->refusal_code = code;
+  snprintf(server->refusal, sizeof server->refusal, "%s", why);
+  for (struct rpc_call *call = LIST_FIRST(&poller->calls); call; call = LIST_NEXT(call, in_poller))
+    rpc_call_finish(call, code, "%s", why);
+  pthread_mutex_unlock(&poller->lock);
+  rpc_server_await_idle(server, clock_now_s() + REFUSAL_WAIT_S);
+}
+
+static void handle_shut_down(struct rpc_event *event, bool succeeded) {
+  (void)succeeded;
+  struct rpc_server *server =
+      (struct rpc_server *)((char *)event - offsetof(struct rpc_server, on_shut_down));
+  pthread_mutex_lock(&server->poller.lock);
+  server->has_shut_down = true;
+  pthread_cond_broadcast(&server->poller.changed);
+  pthread_mutex_unlock(&server->poller.lock);
+}
+
+void rpc_server_free(struct rpc_server *server) {
+  struct rpc_poller *poller = &server->poller;
+  server->on_shut_down.handle = handle_shut_down;
+  grpc_server_shutdown_and_notify(server->grpc, poller->queue, &server->on_shut_down);
+  grpc_server_cancel_all_calls(server->grpc);
+  pthread_mutex_lock(&poller->lock);
+  while (!server->has_shut_down || !LIST_EMPTY(&poller->calls))
+    pthread_cond_wait(&poller->changed, &poller->lock);
+  pthread_mutex_unlock(&poller->lock);
+  grpc_server_destroy(server->grpc);
+  rpc_poller_stop(poller);
+  free(server->address);
+  free(server);
+}
