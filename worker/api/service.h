@@ -1,0 +1,33 @@
+// The public gRPC service, lockstep.v1.Inference: a thin adapter between clients and the engine.
+#pragma once
+
+#include "worker/engine/engine.h"
+#include "worker/rpc/rpc.h"
+#include "worker/text/tokenizer.h"
+
+#define SERVICE_DEFAULT_ADDRESS "127.0.0.1:50051"
+#define INFERENCE_PATH(method) "/lockstep.v1.Inference/" method
+
+enum { SERVICE_MAX_REQUEST_BYTES = 16 << 20 };
+
+struct served_rank {
+  struct member member;
+  char device[DEVICE_NAME_BYTES];
+  uint64_t weight_bytes;
+};
+
+// What a group serves. It must outlive the server.
+struct service {
+  const char *model_name;
+  const struct model_config *config;
+  const struct tokenizer *tokenizer; // NULL: token prompts only, and no text.
+  int max_context;
+  struct engine *engine;
+  const struct served_rank *ranks;
+  int rank_count;
+};
+
+// Binds the public port. With a `key`, clients must send it. Returns NULL on error.
+struct rpc_server *service_bind(const char *address, const char *key, struct error *error);
+
+void service_start(struct service *service, struct rpc_server *server);

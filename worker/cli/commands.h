@@ -1,0 +1,18 @@
+// The subcommands. Each reads its command line, does its work, and says whether that succeeded.
+#pragma once
+
+#include "worker/base/error.h"
+
+struct invocation {
+  const char *name, *summary, *example; // For --help.
+  char **arguments;                     // After the subcommand's name, ending with NULL.
+  char **argv;                          // The whole command line.
+};
+
+bool serve_command(const struct invocation *invocation, struct error *error);
+bool generate_command(const struct invocation *invocation, struct error *error);
+bool status_command(const struct invocation *invocation, struct error *error);
+bool tokenize_command(const struct invocation *invocation, struct error *error);
+bool bench_decode_command(const struct invocation *invocation, struct error *error);
+bool bench_prefill_command(const struct invocation *invocation, struct error *error);
+bool bench_serve_command(const struct invocation *invocation, struct error *error);

@@ -1,0 +1,54 @@
+#include "worker/cli/group_options.h"
+
+#include <limits.h>
+
+#include "kernels/kernels.h"
+#include "worker/control/control.h"
+
+#define AT(field) offsetof(struct group_options, field)
+
+enum { DAY_S = 86400, MAX_PREFILL_TOKENS = 16384 };
+
+static const struct option OPTIONS[] = {
+    {"--model", "M", OPTION_TEXT, AT(model), 0, 0,
+     "a Hugging Face checkpoint folder, or a hub name"},
+    {"--tp", "N", OPTION_INTEGER, AT(rank_count), 1, CONTROL_MAX_RANKS,
+     "ranks: one process and one GPU each"},
+    {"--device", "auto|cuda|cpu", OPTION_CHOICE, AT(device), 0, 0,
+     "the back end; cuda never falls back"},
+    {"--share-gpu", "", OPTION_FLAG, AT(shares_gpu), 0, 0, "let ranks share a GPU, for testing"},
+    {"--served-model-name", "NAME", OPTION_TEXT, AT(served_model_name), 0, 0,
+     "what clients see (default: the hub name, or the folder's)"},
+    {"--max-batch", "N", OPTION_INTEGER, AT(max_batch), 1, KERNELS_MAX_SINGLES,
+     "requests that run at once"},
+    {"--max-context", "N", OPTION_INTEGER, AT(max_context), 2, INT_MAX,
+     "tokens in a request (default: the model's, or what fits)"},
+    {"--max-queue", "N", OPTION_INTEGER, AT(max_queue), 0, 1e6, "requests that wait"},
+    {"--kv-tokens", "N", OPTION_INTEGER, AT(kv_tokens), PAGE_TOKENS, 1e9,
+     "the size of the KV cache (default: what fits)"},
+    {"--prefill-tokens", "N", OPTION_INTEGER, AT(prefill_tokens), 1, MAX_PREFILL_TOKENS,
+     "prompt tokens in a step; a quarter beside decodes (default: 4096, on the CPU 256)"},
+    {"--no-graph", "", OPTION_FLAG, AT(no_graph), 0, 0, "launch every kernel eagerly"},
+    {"--dump-graph", "PATH", OPTION_TEXT, AT(graph_dot_path), 0, 0,
+     "draw rank 0's decode graph for Graphviz"},
+    {"--allreduce", "nccl", OPTION_CHOICE, AT(all_reduce), 0, 0, "how GPUs sum"},
+    {"--random-weights", "", OPTION_FLAG, AT(random_weights), 0, 0,
+     "for benchmarks: needs only config.json"},
+    {"--rank-timeout", "S", OPTION_NUMBER, AT(rank_timeout_s), 0.1, DAY_S,
+     "silence after which a rank counts as lost"},
+    {"--join-timeout", "S", OPTION_NUMBER, AT(join_timeout_s), 0.1, DAY_S,
+     "the wait for all ranks to connect"},
+    {"--step-timeout", "S", OPTION_NUMBER, AT(step_timeout_s), 0.1, DAY_S,
+     "the longest that a step may take"},
+};
+
+struct option_set group_options_init(struct group_options *options) {
+  *options = (struct group_options){.rank_count = 1,
+                                    .max_batch = 256,
+                                    .max_queue = 1024,
+                                    .rank_timeout_s = 10,
+                                    .join_timeout_s = 300,
+                                    .step_timeout_s = 300,
+                                    .shard_of = 1};
+  return OPTION_SET(OPTIONS, options);
+}

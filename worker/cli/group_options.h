@@ -1,0 +1,25 @@
+// The options of every command that starts a group.
+#pragma once
+
+#include "worker/cli/options.h"
+
+enum device_choice { CHOOSE_AUTO, CHOOSE_CUDA, CHOOSE_CPU };
+
+// A zero limit is for the group to choose.
+struct group_options {
+  const char *model, *served_model_name;
+  int rank_count;
+  int device; // enum device_choice
+  int all_reduce;
+  bool shares_gpu, no_graph, random_weights;
+  int max_batch, max_context, max_queue, kv_tokens, prefill_tokens;
+  double rank_timeout_s, join_timeout_s, step_timeout_s;
+  const char *graph_dot_path;
+
+  // Set by the command.
+  bool needs_no_text;
+  int shard_of; // Above 1: run as the first of so many ranks, alone and with no collectives.
+};
+
+// Sets the defaults, and returns the options that change them.
+struct option_set group_options_init(struct group_options *options);

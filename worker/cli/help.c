@@ -1,0 +1,64 @@
+#include "worker/cli/help.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { NAME_COLUMNS = 28, MAX_NAME_BYTES = 64, MAX_TYPOS = 2 };
+
+static void print_default(const struct option *option, const void *field) {
+  double number = option->kind == OPTION_NUMBER    ? *(const double *)field
+                  : option->kind == OPTION_INTEGER ? *(const int *)field
+                                                   : option->min - 1;
+  const struct option_integers *list = field;
+  if (option->kind == OPTION_INTEGERS && list->count) number = list->items[0];
+  if (number >= option->min) printf(" (default: %g)", number);
+  if (option->kind == OPTION_TEXT && *(const char *const *)field)
+    printf(" (default: %s)", *(const char *const *)field);
+  if (option->kind == OPTION_CHOICE)
+    printf(" (default: %.*s)", (int)strcspn(option->value_name, "|"), option->value_name);
+}
+
+void help_print(const struct invocation *invocation, const struct option_set *sets,
+                size_t set_count) {
+  printf("%s\n\nexample: lockstep %s %s\n", invocation->summary, invocation->name,
+         invocation->example);
+  for (const struct option_set *set = sets; set < sets + set_count; set++) {
+    putchar('\n');
+    for (const struct option *option = set->options; option < set->options + set->count; option++) {
+      int used = printf("  %s %s", option->name, option->value_name);
+      printf("%*s %s", MAX(NAME_COLUMNS - used, 0), "", option->help);
+      print_default(option, (const char *)set->values + option->offset);
+      putchar('\n');
+    }
+  }
+}
+
+static int edit_distance(const char *known, const char *typed, int typed_size) {
+  int row[MAX_NAME_BYTES + 1];
+  for (int j = 0; j <= typed_size; j++) row[j] = j;
+  for (int i = 1; known[i - 1]; i++) {
+    int diagonal = row[0]++;
+    for (int j = 1; j <= typed_size; j++) {
+      int replaced = diagonal + (known[i - 1] != typed[j - 1]);
+      diagonal = row[j];
+      row[j] = MIN(replaced, MIN(row[j], row[j - 1]) + 1);
+    }
+  }
+  return row[typed_size];
+}
+
+bool help_refuse_unknown(const struct invocation *invocation, const struct option_set *sets,
+                         size_t set_count, const char *name, int size, struct error *error) {
+  const char *nearest = NULL;
+  int least = MAX_TYPOS + 1;
+  size = MIN(size, MAX_NAME_BYTES);
+  for (const struct option_set *set = sets; set < sets + set_count; set++)
+    for (const struct option *option = set->options; option < set->options + set->count; option++) {
+      int distance = edit_distance(option->name, name, size);
+      if (distance < least) least = distance, nearest = option->name;
+    }
+  if (nearest)
+    return error_input(error, "'%.*s' is not an option; did you mean %s?", size, name, nearest);
+  return error_input(error, "'%.*s' is not an option; see `lockstep %s --help`", size, name,
+                     invocation->name);
+}
