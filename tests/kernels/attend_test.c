@@ -1,0 +1,213 @@
+// `embed` and `attend`, over a scattered cache in which all that is not in use is NaN.
+#include <math.h>
+
+#include "kernels/attention_layout.h"
+#include "tests/kernels/twins.h"
+#include "worker/base/array.h"
+
+enum { LAYERS = 2, HIDDEN = 72, VOCAB = 50, PADDING = -1, PAGE_STRIDE = 7919 };
+
+// A sequence's new tokens. Those with one come first.
+struct row {
+  int position, token_count;
+};
+
+// The input of a step, on the host.
+struct scene {
+  struct attention op;
+  struct batch batch;
+  int page_count;
+  struct ARRAY_OF(struct batch_token) tokens;
+  struct ARRAY_OF(struct batch_chunk) chunks;
+  struct ARRAY_OF(struct page_update) updates;
+  struct token_ids sampled_ids;
+};
+
+static int pages_of(struct row row) {
+  return row.position == PADDING ? 0 : CEIL_DIV(row.position + row.token_count, PAGE_TOKENS);
+}
+
+static struct scene lay_out(struct attention op, const struct row *rows, int row_count) {
+  struct scene scene = {.op = op, .page_count = 3};
+  struct batch *batch = &scene.batch;
+  for (int slot = 0; slot < row_count; slot++) {
+    scene.page_count += pages_of(rows[slot]);
+    batch->pages_per_slot = MAX(batch->pages_per_slot, pages_of(rows[slot]));
+  }
+  for (int slot = 0; slot < row_count; slot++) {
+    struct row row = rows[slot];
+    for (int i = 0; i < pages_of(row); i++) {
+      int page = (int)((scene.updates.count + 1) * PAGE_STRIDE % (size_t)scene.page_count);
+      array_push(&scene.updates, (struct page_update){slot * batch->pages_per_slot + i, page});
+    }
+    if (row.token_count > 1)
+      array_push(&scene.chunks, (struct batch_chunk){batch->token_count, row.token_count});
+    for (int i = 0; i < row.token_count; i++) {
+      int id = row.token_count == 1 && slot % 2 ? NO_TOKEN : (slot + i) % VOCAB;
+      array_push(&scene.tokens, row.position == PADDING
+                                    ? (struct batch_token){.slot = NO_SLOT}
+                                    : (struct batch_token){id, slot, row.position + i});
+    }
+    array_push(&scene.sampled_ids, slot * 3 % VOCAB);
+    batch->token_count += row.token_count;
+    batch->single_count += row.token_count == 1;
+    batch->longest_chunk = MAX(batch->longest_chunk, row.token_count);
+  }
+  batch->chunk_count = (int)scene.chunks.count;
+  return scene;
+}
+
+static struct buffer make_cache(struct twins *twins, const struct scene *scene,
+                                const struct row *rows) {
+  const struct attention *op = &scene->op;
+  size_t layer_values = kv_page_offset(op, scene->page_count, 0), size = (size_t)op->head_size;
+  float *values = NEW(float, LAYERS *layer_values);
+  for (size_t i = 0; i < LAYERS * layer_values; i++) values[i] = NAN;
+  for (size_t u = 0; u < scene->updates.count; u++) {
+    struct page_update update = scene->updates.items[u];
+    int pages = scene->batch.pages_per_slot;
+    int old_tokens = rows[update.index / pages].position - update.index % pages * PAGE_TOKENS;
+    size_t old_values = (size_t)MIN(MAX(old_tokens, 0), PAGE_TOKENS) * size;
+    for (int layer = 0; layer < LAYERS; layer++)
+      for (int half = 0; half < 2 * op->kv_head_count; half++) {
+        float *cells = values + layer * layer_values + kv_page_offset(op, update.page, 0) +
+                       (size_t)half * PAGE_TOKENS * size;
+        for (size_t i = 0; i < old_values; i++) cells[i] = 2 * twins_draw(twins);
+      }
+  }
+  struct buffer cache = twins_values(twins, ACTIVATIONS, values, LAYERS * layer_values);
+  free(values);
+  return cache;
+}
+
+#define UPLOAD(array) twins_bytes(twins, (array).items, (array).count * sizeof *(array).items)
+
+// Uploads the scene, runs `embed` on both sides, and leaves their batches ready for `attend`.
+static void check_embed(struct twins *twins, struct scene *scene, struct buffer cache,
+                        struct batch batches[SIDES]) {
+  size_t tokens = scene->tokens.count, half = (size_t)scene->op.head_size / 2;
+  array_reserve(&scene->chunks, 1);
+  struct buffer token_list = UPLOAD(scene->tokens), chunks = UPLOAD(scene->chunks);
+  struct buffer updates = UPLOAD(scene->updates), sampled_ids = UPLOAD(scene->sampled_ids);
+  struct buffer page_tables =
+      twins_poisoned(twins, FLOATS, scene->sampled_ids.count * scene->batch.pages_per_slot);
+  struct buffer table = twins_random(twins, WEIGHTS, (size_t)VOCAB * HIDDEN, 1);
+  struct buffer frequencies = twins_random(twins, FLOATS, half, 1);
+  struct buffer rotations = twins_poisoned(twins, FLOATS, tokens * half * 2);
+  struct buffer hidden = twins_poisoned(twins, ACTIVATIONS, tokens * HIDDEN);
+  struct buffer headers =
+      twins_bytes(twins, &(struct batch_header){0}, sizeof(struct batch_header));
+  for (int side = 0; side < SIDES; side++) {
+    struct device *device = twins->devices[side];
+    struct batch_header header = {
+        cache.on[side], (int64_t)(cache.count / LAYERS * dtype_bytes(device->activation_dtype)),
+        updates.on[side], (int32_t)scene->updates.count};
+    device->upload(device, headers.on[side], &header, sizeof header);
+    struct batch *batch = &batches[side];
+    *batch = scene->batch;
+    batch->header = headers.on[side];
+    batch->tokens = token_list.on[side];
+    batch->chunks = chunks.on[side];
+    batch->rotations = rotations.on[side];
+    batch->page_tables = page_tables.on[side];
+    batch->sampled_ids = sampled_ids.on[side];
+    struct embedding op = {{table.on[side], VOCAB, HIDDEN},
+                           frequencies.on[side],
+                           1.1F,
+                           scene->op.head_size,
+                           hidden.on[side]};
+    device->kernels->embed(device, batch, &op);
+  }
+  twins_expect_close(twins, hidden, tokens, 0, false);
+  twins_expect_close(twins, rotations, tokens, 0.01, false);
+  page_tables.content = BYTES;
+  page_tables.count *= sizeof(int32_t);
+  twins_expect_same(twins, page_tables);
+}
+
+static void check(void **state, struct attention op, bool has_norms, const struct row *rows,
+                  int row_count) {
+  struct scene scene = lay_out(op, rows, row_count);
+  int tokens = scene.batch.token_count;
+  struct twins *twins =
+      twins_open(state, (struct kernel_limits){tokens, row_count, 1, HIDDEN, 16, op.head_count,
+                                               op.kv_head_count, op.head_size});
+  struct buffer cache = make_cache(twins, &scene, rows);
+  struct batch batches[SIDES];
+  check_embed(twins, &scene, cache, batches);
+
+  struct buffer query_norm = twins_random(twins, ACTIVATIONS, (size_t)op.head_size, 2);
+  struct buffer key_norm = twins_random(twins, ACTIVATIONS, (size_t)op.head_size, 2);
+  op.norm_epsilon = 0.25F;
+  for (op.layer = 0; op.layer < LAYERS; op.layer++) {
+    struct buffer qkv = twins_random(twins, ACTIVATIONS, qkv_offset(&op, tokens, 0), 2);
+    struct buffer out = twins_poisoned(twins, ACTIVATIONS, attended_offset(&op, tokens, 0));
+    for (int side = 0; side < SIDES; side++) {
+      op.qkv = qkv.on[side];
+      op.out = out.on[side];
+      op.query_norm = has_norms ? query_norm.on[side] : NULL;
+      op.key_norm = has_norms ? key_norm.on[side] : NULL;
+      twins->devices[side]->kernels->attend(twins->devices[side], &batches[side], &op);
+    }
+    twins_expect_close(twins, out, (size_t)tokens, 8, false);
+  }
+  twins_expect_close(twins, cache, cache.count / (size_t)op.head_size, 1, true);
+  array_free(&scene.tokens);
+  array_free(&scene.chunks);
+  array_free(&scene.updates);
+  array_free(&scene.sampled_ids);
+}
+
+#define HEADS(count, kv_count, size, group, offset, span)                                          \
+  ((struct attention){.head_count = (count),                                                       \
+                      .kv_head_count = (kv_count),                                                 \
+                      .head_size = (size),                                                         \
+                      .group_size = (group),                                                       \
+                      .group_offset = (offset),                                                    \
+                      .window = (span)})
+
+static const struct row MIXED[] = {{0, 1},   {15, 1}, {16, 1}, {PADDING, 1}, {130, 1},
+                                   {699, 1}, {0, 2},  {5, 70}, {100, 129},   {64, 64}};
+
+static void uneven_groups(void **state) {
+  // Groups of 1, 4, 4 and 2.
+  check(state, HEADS(11, 4, 128, 4, 3, 0), false, MIXED, COUNT_OF(MIXED));
+  check(state, HEADS(11, 4, 64, 4, 3, 0), true, MIXED, COUNT_OF(MIXED));
+}
+
+static void groups_of_one_and_of_sixteen(void **state) {
+  check(state, HEADS(3, 3, 64, 1, 0, 0), false, MIXED, COUNT_OF(MIXED));
+  check(state, HEADS(16, 1, 128, 32, 9, 0), true, MIXED, COUNT_OF(MIXED));
+}
+
+static void sliding_windows(void **state) {
+  check(state, HEADS(4, 2, 128, 2, 0, 37), false, MIXED, COUNT_OF(MIXED));
+  check(state, HEADS(2, 1, 64, 7, 2, 1), false, MIXED, COUNT_OF(MIXED));
+}
+
+static void shapes_that_are_not_tuned(void **state) {
+  check(state, HEADS(3, 2, 8, 2, 1, 0), false, MIXED, COUNT_OF(MIXED));
+  check(state, HEADS(2, 2, 100, 1, 0, 37), true, MIXED, COUNT_OF(MIXED));
+  check(state, HEADS(1, 1, 256, 1, 0, 0), false, MIXED, COUNT_OF(MIXED));
+  check(state, HEADS(17, 1, 64, 17, 0, 0), false, MIXED, COUNT_OF(MIXED));
+}
+
+static void one_long_sequence(void **state) {
+  check(state, HEADS(8, 1, 128, 8, 0, 0), false, &(struct row){9001, 1}, 1);
+  check(state, HEADS(2, 1, 128, 2, 0, 0), false, &(struct row){1500, 333}, 1);
+}
+
+static void many_sequences(void **state) {
+  struct row rows[300];
+  for (int i = 0; i < (int)COUNT_OF(rows); i++)
+    rows[i] = (struct row){i == 290 ? 3000 : i % 50 == 49 ? PADDING : i * 13 % 40, 1};
+  check(state, HEADS(2, 1, 64, 2, 0, 0), false, rows, COUNT_OF(rows));
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(uneven_groups),     cmocka_unit_test(groups_of_one_and_of_sixteen),
+      cmocka_unit_test(sliding_windows),   cmocka_unit_test(shapes_that_are_not_tuned),
+      cmocka_unit_test(one_long_sequence), cmocka_unit_test(many_sequences)};
+  return twins_run(tests, COUNT_OF(tests));
+}
