@@ -1,0 +1,153 @@
+#include "tests/schedule/toy_rank.h"
+
+#include "tests/schedule/toy_model.h"
+#include "worker/base/numbers.h"
+
+struct slot {
+  struct step_admission admission;
+  int32_t *page_table;
+  int32_t sampled_id;
+  struct token_mark marks[TOY_VOCAB_SIZE];
+};
+
+struct toy_rank {
+  struct step_limits limits;
+  int page_count;
+  uint64_t *cells;
+  struct slot *slots;
+  uint64_t launched_steps, collected_steps;
+  struct token_results results[STEPS_IN_FLIGHT];
+};
+
+struct toy_rank *toy_rank_create(struct step_limits limits, int page_count) {
+  struct toy_rank *rank = NEW(struct toy_rank, 1);
+  *rank = (struct toy_rank){.limits = limits,
+                            .page_count = page_count,
+                            .cells = NEW(uint64_t, page_count * PAGE_TOKENS),
+                            .slots = NEW(struct slot, limits.slot_count)};
+  for (int i = 0; i < limits.slot_count; i++)
+    rank->slots[i].page_table = NEW(int32_t, limits.pages_per_slot);
+  return rank;
+}
+
+void toy_rank_free(struct toy_rank *rank) {
+  for (int i = 0; i < rank->limits.slot_count; i++) free(rank->slots[i].page_table);
+  for (int i = 0; i < STEPS_IN_FLIGHT; i++) array_free(&rank->results[i]);
+  free(rank->slots);
+  free(rank->cells);
+  free(rank);
+}
+
+static struct slot *slot_at(struct toy_rank *rank, int slot) {
+  ASSERT(slot >= 0 && slot < rank->limits.slot_count);
+  return &rank->slots[slot];
+}
+
+static uint64_t *cell_at(struct toy_rank *rank, const struct slot *slot, int position) {
+  ASSERT(position < rank->limits.pages_per_slot * PAGE_TOKENS);
+  int page = slot->page_table[position / PAGE_TOKENS];
+  ASSERT(page >= 0 && page < rank->page_count);
+  return &rank->cells[page * PAGE_TOKENS + position % PAGE_TOKENS];
+}
+
+static uint64_t read_context(struct toy_rank *rank, const struct slot *slot, int cell_count) {
+  uint64_t context = 0;
+  for (int i = 0; i < cell_count; i++) context = hash_step(context, *cell_at(rank, slot, i));
+  return context;
+}
+
+static void add_mark(struct slot *slot, struct step_mark fact) {
+  ASSERT(fact.id >= 0 && fact.id < TOY_VOCAB_SIZE);
+  struct token_mark *mark = &slot->marks[fact.id];
+  if (fact.kind == MARK_BIAS) mark->bias = fact.bias;
+  mark->in_prompt |= fact.kind == MARK_IN_PROMPT;
+  mark->generated_count += fact.kind == MARK_GENERATED;
+  mark->stops |= fact.kind == MARK_STOPS;
+}
+
+static void admit(struct toy_rank *rank, const struct step_plan *plan) {
+  size_t next_mark = 0;
+  for (size_t i = 0; i < plan->admissions.count; i++) {
+    struct step_admission admission = plan->admissions.items[i];
+    struct slot *slot = slot_at(rank, admission.slot);
+    slot->admission = admission;
+    if (admission.uses_marks) memset(slot->marks, 0, sizeof slot->marks);
+    for (int m = 0; m < admission.mark_count; m++) add_mark(slot, plan->marks.items[next_mark++]);
+  }
+  ASSERT(next_mark == plan->marks.count);
+}
+
+static void write_rows(struct toy_rank *rank, const struct step_plan *plan) {
+  size_t next_page = 0, next_token = 0;
+  for (size_t i = 0; i < plan->rows.count; i++) {
+    struct step_row row = plan->rows.items[i];
+    struct slot *slot = slot_at(rank, row.slot);
+    ASSERT(row.token_count > 0 && row.first_page + row.page_count <= rank->limits.pages_per_slot);
+    for (int p = 0; p < row.page_count; p++)
+      slot->page_table[row.first_page + p] = plan->pages.items[next_page++];
+    uint64_t context = read_context(rank, slot, row.position);
+    for (int t = 0; t < row.token_count; t++) {
+      int32_t id = plan->tokens.items[next_token++];
+      uint64_t cell = toy_cell(context, id == NO_TOKEN ? slot->sampled_id : id);
+      *cell_at(rank, slot, row.position + t) = cell;
+      context = hash_step(context, cell);
+    }
+  }
+  ASSERT(next_page == plan->pages.count && next_token == plan->tokens.count);
+}
+
+static struct token_result run_output(struct toy_rank *rank, const struct step_plan *plan,
+                                      struct step_output output) {
+  static const struct token_mark no_marks[TOY_VOCAB_SIZE];
+  ASSERT((size_t)output.row < plan->rows.count);
+  struct step_row row = plan->rows.items[output.row];
+  struct slot *slot = slot_at(rank, row.slot);
+  const struct sampling *sampling = &slot->admission.sampling;
+  ASSERT(output.offset < row.token_count);
+  ASSERT(plan->gathers_logits || !sampling_needs_all_logits(sampling));
+
+  int position = row.position + output.offset + 1;
+  uint64_t context = read_context(rank, slot, position);
+  bool samples = output.scored_id == NO_TOKEN, uses_marks = slot->admission.uses_marks;
+  struct token_result result =
+      samples
+          ? toy_sample(context, sampling, uses_marks ? slot->marks : no_marks, output.bans_stops)
+          : toy_score(context, output.scored_id);
+  if (toy_fails(sampling, position)) {
+    // What overflowed is in the cache too, and spoils any request that reuses the page.
+    *cell_at(rank, slot, position - 1) = 0;
+    result.token.id = NO_TOKEN;
+  }
+  if (samples) {
+    slot->sampled_id = MAX(result.token.id, 0);
+    slot->marks[slot->sampled_id].generated_count += uses_marks;
+  }
+  return result;
+}
+
+// Steps run in order, so running one at once is the same as queueing it.
+void toy_rank_launch(struct toy_rank *rank, const struct step_plan *plan) {
+  const struct step_limits *limits = &rank->limits;
+  ASSERT(plan->number == rank->launched_steps);
+  ASSERT(plan->rows.count > 0 && (int)plan->rows.count <= limits->slot_count);
+  ASSERT((int)plan->tokens.count <= limits->token_count);
+  ASSERT((int)plan->outputs.count <= limits->output_count);
+  ASSERT((int)plan->pages.count <= limits->page_count);
+  admit(rank, plan);
+  write_rows(rank, plan);
+  struct token_results *results = &rank->results[rank->launched_steps++ % STEPS_IN_FLIGHT];
+  results->count = 0;
+  for (size_t i = 0; i < plan->outputs.count; i++)
+    array_push(results, run_output(rank, plan, plan->outputs.items[i]));
+}
+
+struct step_result toy_rank_collect(struct toy_rank *rank) {
+  uint64_t number = rank->collected_steps++;
+  const struct token_results *results = &rank->results[number % STEPS_IN_FLIGHT];
+  return (struct step_result){
+      .number = number, .outputs = results->items, .output_count = (int)results->count};
+}
+
+int toy_rank_steps_in_flight(const struct toy_rank *rank) {
+  return (int)(rank->launched_steps - rank->collected_steps);
+}

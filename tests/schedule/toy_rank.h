@@ -1,0 +1,17 @@
+// Executes step plans on the toy model with the state that a real rank keeps: page tables, paged
+// cells, and each slot's sampled id and marks. It clears no more of that than a real rank does.
+#pragma once
+
+#include "worker/step/step.h"
+
+struct toy_rank;
+
+struct toy_rank *toy_rank_create(struct step_limits limits, int page_count);
+void toy_rank_free(struct toy_rank *rank);
+
+// Asserts that the plan is well formed and within the limits.
+void toy_rank_launch(struct toy_rank *rank, const struct step_plan *plan);
+
+// The result of the oldest step in flight, valid until the next launch.
+struct step_result toy_rank_collect(struct toy_rank *rank);
+int toy_rank_steps_in_flight(const struct toy_rank *rank);
