@@ -1,0 +1,72 @@
+"""A trained model decodes from replayed graphs that hold NCCL's all-reduces."""
+
+import json
+import re
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from tests.support.program import public_data
+from tests.support.reference import Reference
+
+TOKEN_COUNT = 200
+MAX_SHORTFALL = 0.3
+LIMITS = {"max_batch": 4, "kv_tokens": 2048}
+
+
+def function_name(symbol):
+    """The innermost name in a mangled symbol, without its template arguments."""
+    name, rest = symbol, re.sub(r"^_ZN?", "", symbol)
+    while length := re.match(r"L?(\d+)", rest):
+        end = length.end() + int(length[1])
+        name, rest = rest[length.end() : end], rest[end:]
+    return name
+
+
+def count_nodes(dot):
+    """By kernel name, or by kind for other nodes. A label starts with the node's number."""
+    labels = re.findall(r'^\s*"\w+"\s*\[[^\]]*?label="([^"]*)"', dot, re.MULTILINE)
+    words = (re.search(r"_Z\w+|[A-Za-z]\w+", re.sub(r"\\n|\(.*?\)", " ", each)) for each in labels)
+    return Counter(function_name(word[0]) if word else "unnamed" for word in words)
+
+
+def decode(group):
+    """The tokens, and the graphs that each rank has replayed for them."""
+    before = group.client.status().ranks
+    ids = group.client.generate([1], max_tokens=TOKEN_COUNT, temperature=0, ignore_eos=True).ids
+    after = group.client.wait_for_load(0).ranks
+    return ids, [b.graph_replays - a.graph_replays for a, b in zip(before, after, strict=True)]
+
+
+@pytest.mark.parametrize("tp", [1, 2, 3, 4, 8])
+def test_decodes_from_graphs(tp, device, start_group, report, tmp_path):
+    model, dot_path = public_data("stories260K"), tmp_path / "decode.dot"
+    with start_group(model, tp, dump_graph=dot_path, **LIMITS) as group:
+        ids, replays = decode(group)
+    with start_group(model, tp, no_graph=True, **LIMITS) as group:
+        eager_ids, eager_replays = decode(group)
+
+    reference = Reference(model, np.float32)
+    shortfall = reference.shortfalls([1], ids).max()
+    published = json.loads((model / "expected.json").read_text())["greedy_ids"]
+    same = next((i for i, token in enumerate(ids) if token != published[i]), len(ids))
+    report(
+        f"--tp {tp}: {len(ids)} tokens, at most {shortfall:.4f} below the best logit, the first"
+        f" {same} as published; graph replays by rank {replays}"
+    )
+    assert len(ids) == TOKEN_COUNT
+    assert shortfall <= MAX_SHORTFALL
+    assert eager_ids == ids
+    assert eager_replays == [0] * tp
+    if device == "cpu":
+        return
+
+    dot = dot_path.read_text()
+    nodes = count_nodes(dot)
+    report(f"--tp {tp}: {nodes.total()} nodes: {dict(nodes)}")
+    assert len(replays) == tp and min(replays) >= TOKEN_COUNT - 1
+    layer_count = reference.config["num_hidden_layers"]
+    all_reduces = sum(n for name, n in nodes.items() if "nccl" in name and "AllReduce" in name)
+    assert nodes.total() > layer_count, dot[:1000]
+    assert all_reduces == (2 * layer_count if tp > 1 else 0), dot[:1000]
