@@ -21,6 +21,8 @@ def function_name(symbol):
     while length := re.match(r"L?(\d+)", rest):
         end = length.end() + int(length[1])
         name, rest = rest[length.end() : end], rest[end:]
+        if not symbol.startswith("_ZN"):
+            break  # The parameters' types follow.
     return name
 
 
