@@ -125,12 +125,13 @@ __device__ void attend_tile(queries<HEAD> &q, const T *keys, const T *values, in
 
 // A warp starts copying ROWS contiguous rows into a padded tile. Row i is zeros unless
 // i % PAGE_TOKENS is below `real_count`, so a page's keys and values can come in one call.
-template <typename T, int HEAD, int ROWS>
+template <typename T, int HEAD, int ROWS, reuse REUSE>
 __device__ void copy_page_rows(T *tile, const T *from, int real_count) {
   constexpr int LANES_PER_ROW = HEAD / PIECE;
   int first_row = lane_index() / LANES_PER_ROW, offset = lane_index() % LANES_PER_ROW * PIECE;
 #pragma unroll
   for (int i = 0; i < ROWS; i += WARP / LANES_PER_ROW)
-    copy_piece(tile + (first_row + i) * padded(HEAD) + offset,
-               from + (first_row + i) * HEAD + offset, first_row + i % PAGE_TOKENS < real_count);
+    copy_piece<REUSE>(tile + (first_row + i) * padded(HEAD) + offset,
+                      from + (first_row + i) * HEAD + offset,
+                      first_row + i % PAGE_TOKENS < real_count);
 }

@@ -28,9 +28,9 @@ __global__ __launch_bounds__(WARPS *WARP) static void attend_kernel(batch batch,
     position += own_row;
     int page = page_table[min(position, end - 1) / PAGE_TOKENS];
     const T *keys = cache + kv_page_offset(&op, page, kv_head_of(&op, head));
-    copy_page_rows<T, HEAD, PAGE_TOKENS>(to.keys[own_row], keys, end - position);
-    copy_page_rows<T, HEAD, PAGE_TOKENS>(to.values[own_row], keys + PAGE_TOKENS * HEAD,
-                                         end - position);
+    copy_page_rows<T, HEAD, PAGE_TOKENS, READ_AGAIN>(to.keys[own_row], keys, end - position);
+    copy_page_rows<T, HEAD, PAGE_TOKENS, READ_AGAIN>(to.values[own_row], keys + PAGE_TOKENS * HEAD,
+                                                     end - position);
     commit_copies();
   };
   int start = first_visible(&op, token.position) / KEYS * KEYS;

@@ -135,8 +135,8 @@ __global__ __launch_bounds__(THREADS, 3) static void attend_kernel(batch batch, 
   };
   auto copy_page = [&](int stage, int page, const T *from) {
     if (page < end_page)
-      copy_page_rows<T, HEAD, 2 * PAGE_TOKENS>(own.pages[stage][0], from,
-                                               token.position - page * PAGE_TOKENS);
+      copy_page_rows<T, HEAD, 2 * PAGE_TOKENS, READ_ONCE>(own.pages[stage][0], from,
+                                                          token.position - page * PAGE_TOKENS);
     commit_copies();
   };
 

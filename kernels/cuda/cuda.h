@@ -30,6 +30,7 @@ struct cuda_device {
   struct device device;
   cudaStream_t stream;
   int sm_count;
+  size_t max_shared_bytes; // For one block.
   bool has_dependent_launch;
   bool next_may_overlap; // Whether the next kernel may start before the last one ends.
 

@@ -162,6 +162,7 @@ struct device *cuda_device_open(enum dtype checkpoint_dtype, int ordinal, struct
   snprintf(gpu->cuda.device.name, DEVICE_NAME_BYTES, "cuda:%d (%.96s)", ordinal, properties.name);
   gpu->ordinal = ordinal;
   gpu->cuda.sm_count = properties.multiProcessorCount;
+  gpu->cuda.max_shared_bytes = properties.sharedMemPerBlockOptin;
   gpu->cuda.has_dependent_launch = properties.major >= DEPENDENT_LAUNCH_MAJOR;
   CUDA_CHECK(cudaStreamCreateWithFlags(&gpu->cuda.stream, cudaStreamNonBlocking));
   // The next step is already queued while the host waits, so it can afford to sleep.

@@ -52,11 +52,27 @@ __device__ inline uint32_t shared_address(const void *pointer) {
   return (uint32_t)__cvta_generic_to_shared(pointer);
 }
 
+enum reuse {
+  READ_ONCE,   // The first to leave L2.
+  READ_AGAIN,  // Kept in L2.
+  READ_BY_ALL, // Kept in L1 too, or every block would queue at the few L2 slices that hold it.
+};
+
 // Starts copying a piece to shared memory. Unless `real`, it writes zeros and reads nothing.
-__device__ inline void copy_piece(void *to, const void *from, bool real) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
-               "r"(real ? 16 : 0)
-               : "memory");
+template <reuse REUSE> __device__ void copy_piece(void *to, const void *from, bool real) {
+#define OPERANDS "r"(shared_address(to)), "l"(from), "r"(real ? 16 : 0)
+  if constexpr (REUSE == READ_ONCE) {
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::OPERANDS,
+                 "l"(policy)
+                 : "memory");
+  } else if constexpr (REUSE == READ_AGAIN) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::OPERANDS : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::OPERANDS : "memory");
+  }
+#undef OPERANDS
 }
 
 // Closes a group of this thread's copies.

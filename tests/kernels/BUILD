@@ -1,3 +1,5 @@
+load("//tools/bazel_rules:cuda.bzl", "if_cuda")
+
 cc_library(
     name = "twins",
     testonly = True,
@@ -14,6 +16,10 @@ cc_library(
     name = name,
     srcs = [name + ".c"],
     tags = ["gpu"],
+    target_compatible_with = if_cuda(
+        [],
+        ["@platforms//:incompatible"],
+    ),
     deps = [":twins"],
 ) for name in [
     "attend_test",

@@ -1,6 +1,7 @@
 // Projections, fused and through cuBLASLt, with their norm and gate kernels.
 #include <math.h>
 
+#include "kernels/cuda/cuda.h"
 #include "tests/kernels/twins.h"
 
 static const int TOKEN_COUNTS[] = {1, 2, 7, 8, 9, 16, 17, 130};
@@ -54,8 +55,16 @@ static void rows_and_columns_that_fill_no_tile(void **state) {
       check(twins, TOKEN_COUNTS[t], SHAPES[s][0], SHAPES[s][1], PROJECT_ADD, false, true);
 }
 
+static void a_card_with_less_shared_memory(void **state) {
+  struct twins *twins = twins_open(state, LIMITS);
+  cuda_of(twins->devices[GPU])->max_shared_bytes = (size_t)99 * 1024;
+  for (int tokens = 1; tokens <= FUSED_MAX_TOKENS; tokens++)
+    check(twins, tokens, 48, 2056, PROJECT_STORE, true, true);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(every_finish_on_ragged_shapes),
-                                     cmocka_unit_test(rows_and_columns_that_fill_no_tile)};
+                                     cmocka_unit_test(rows_and_columns_that_fill_no_tile),
+                                     cmocka_unit_test(a_card_with_less_shared_memory)};
   return twins_run(tests, COUNT_OF(tests));
 }

@@ -3,7 +3,7 @@
 _NVCC_FLAGS = [
     "-std=c++20",
     "-O3",
-    "-lineinfo",
+    "-Xfatbin=-compress-all",
     "-Werror=all-warnings",
     "-Xcompiler=-fPIC,-Wall,-Wextra,-Werror,-Wno-missing-field-initializers",
     "-gencode=arch=compute_80,code=sm_80",
