@@ -67,6 +67,11 @@ class Completion:
         assert self.usage.completion_tokens == len(self.ids)
 
 
+def endless(prompt=(1,), **fields):
+    """A request that runs to the end of the context."""
+    return request(prompt, temperature=0, ignore_eos=True, **fields)
+
+
 def finish(stream):
     return Completion(list(stream))
 
@@ -109,6 +114,12 @@ class Client:
         parse = message_class("GenerateResponse").FromString
         method = self.channel.unary_stream(SERVICE + "Generate", response_deserializer=parse)
         return method(_serialize(message), timeout=timeout_s, metadata=self.metadata)
+
+    def start_streaming(self, message):
+        """Returns the rest of the stream, once its first message has come."""
+        stream = self.start(message)
+        next(stream)
+        return stream
 
     def run(self, message):
         return finish(self.start(message))

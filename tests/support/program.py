@@ -1,5 +1,6 @@
 """Runs the program under test, on loopback alone and never without a time limit."""
 
+import contextlib
 import os
 import select
 import subprocess
@@ -13,6 +14,8 @@ from tests.support.client import Client, binary
 
 START_TIMEOUT_S = 180
 EXIT_TIMEOUT_S = 60
+# For tests that measure memory. AddressSanitizer otherwise keeps 256 MiB that has been freed.
+LEAN_SANITIZER = {"ASAN_OPTIONS": "quarantine_size_mb=1"}
 
 
 def public_data(name):
@@ -39,6 +42,18 @@ def lockstep(*arguments, environment=None, stdin=""):
     )
 
 
+def spawn(*arguments, environment=None, stderr=None):
+    """Starts a command, with a pipe from its standard output."""
+    return subprocess.Popen(
+        [binary(), *map(str, arguments)],
+        env=_environment(environment),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=stderr,
+        encoding="utf-8",
+    )
+
+
 class Group:
     """A `lockstep serve` that is ready. Options are keywords: max_batch=4 is --max-batch 4.
 
@@ -48,24 +63,16 @@ class Group:
 
     def __init__(self, model, environment=None, **options):
         options = {"model": model, "device": "cpu", "listen": "127.0.0.1:0", **options}
-        command = [binary(), "serve"]
+        flags = []
         for name, value in options.items():
             flag = "--" + name.replace("_", "-")
-            command += [flag] if value is True else [flag, str(value)]
-        environment = _environment(environment)
+            flags += [flag] if value is True else [flag, value]
         # Killing a client of MPS can leave the GPU unusable for its other clients.
-        self._may_kill = "CUDA_MPS_PIPE_DIRECTORY" not in environment
+        self._may_kill = "CUDA_MPS_PIPE_DIRECTORY" not in _environment(environment)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._has_been_awaited = False
         self.started_s = time.monotonic()
-        self.process = subprocess.Popen(
-            command,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            text=True,
-        )
+        self.process = spawn("serve", *flags, environment=environment, stderr=self._log)
         readable, _, _ = select.select([self.process.stdout], [], [], START_TIMEOUT_S)
         line = self.process.stdout.readline() if readable else ""
         if not line.startswith("ready "):
@@ -108,3 +115,38 @@ class Group:
 
     def pids(self):
         return [rank.pid for rank in self.client.status().ranks]
+
+
+def _process_fields(pid):
+    """Those of /proc/PID/stat from the state on."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+
+def is_alive(pid):
+    try:
+        return _process_fields(pid)[0] not in "ZX"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def children(pid):
+    def is_child(other):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            return int(_process_fields(other)[1]) == pid
+
+    return [int(name) for name in os.listdir("/proc") if name.isdigit() and is_child(name)]
+
+
+def resident_mib(pid):
+    return int(_process_fields(pid)[21]) * os.sysconf("SC_PAGESIZE") / 2**20
+
+
+def cpu_time_s(pid):
+    return sum(map(int, _process_fields(pid)[11:13])) / os.sysconf("SC_CLK_TCK")
+
+
+def error_line(result, status):
+    """The one line with which a command has failed."""
+    assert (result.returncode, result.stdout) == (status, ""), result.stderr
+    assert len(result.stderr.splitlines()) == 1, result.stderr
+    return result.stderr

@@ -1,6 +1,7 @@
 #include "worker/cli/group.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
 #include "worker/base/clock.h"
 #include "worker/base/file.h"
@@ -20,6 +21,8 @@ struct report {
 
 static void speak_last_words(void *context, const char *message) {
   struct group *group = context;
+  const char *ready_path = group->ready_path;
+  if (ready_path) unlink(ready_path);
   struct rpc_server *server = group->server;
   if (server) rpc_server_refuse_all(server, RPC_UNAVAILABLE, message);
   control_report_failure(group->control, message);

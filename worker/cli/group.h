@@ -11,6 +11,7 @@ struct group {
   struct rank *rank; // The engine's, but for its sizes.
   struct placement placement;
   bool has_graphs;
+  _Atomic(const char *) ready_path; // If the command sets it, a failure removes this file.
 
   struct group_options options;
   int own_rank;
