@@ -35,7 +35,8 @@ static bool release_piece(struct generation *generation) {
 
 // Adds the text of a token, or with NO_TOKEN what is held back at the end. True on a stop string.
 static bool add_text(struct generation *generation, int32_t id) {
-  if (!generation->detokenizer) return false;
+  // With no token, all that could be held back is the prompt's own unfinished character.
+  if (!generation->detokenizer || generation->token_count == 0) return false;
   if (id == NO_TOKEN)
     detokenizer_flush(generation->detokenizer, &generation->piece);
   else
