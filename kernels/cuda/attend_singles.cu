@@ -183,9 +183,9 @@ __global__ __launch_bounds__(THREADS, 3) static void attend_kernel(batch batch, 
 template <int HEAD>
 static void launch_head(cuda_device *cuda, const batch *batch, const attention *op) {
   dim3 grid(op->kv_head_count, batch->single_count + cuda->spare_spans);
-  WITH_ACTIVATION_TYPE(
-      cuda, launch<attend_kernel<T, HEAD>>(cuda, grid, THREADS, sizeof(workspace<T, HEAD>), *batch,
-                                           *op, cuda->spans, cuda->span_records, cuda->arrivals));
+  WITH_ACTIVATION_TYPE(cuda, launch<attend_kernel<T, HEAD>>(
+                                 cuda, grid, THREADS, sizeof(workspace<T, HEAD>), *batch, *op,
+                                 cuda->spans, cuda->span_records, cuda->span_arrivals));
 }
 
 void cuda_attend_singles(cuda_device *cuda, const batch *batch, const attention *op) {

@@ -17,13 +17,29 @@ enum {
   FUSED_MAX_TOKENS = 16, // Above this, cuBLASLt projects.
   SPAN_MAX_HEADS = 16,   // Query heads that one block of decode attention serves.
   SPAN_RECORD_EXTRA = 4, // A record is a head's weighted values, then its maximum and sum, padded.
-  NOMINATE_MAX_BLOCKS = 128,
+  SAMPLER_MAX_BLOCKS = 128, // For one output.
+  FILTER_BINS = 2048,
 };
 
 // Decode attention cuts a long sequence into parts, so that even a small batch fills the card.
 struct span {
   int32_t token; // Negative for a span that this step does not use.
   int32_t part, part_count;
+};
+
+// The tokens that may be drawn are within `max_gap` of the `best` adjusted logit.
+struct filter {
+  float best, max_gap;
+  // Of a radix select under way: the gap's bits so far, and the weight still to be reached.
+  unsigned prefix, target;
+  float units_per_mass;
+};
+
+// What the sampler's kernels pass on to each other for one output.
+struct sampler_scratch {
+  unsigned arrivals, bins[FILTER_BINS]; // Zero between kernels.
+  struct filter filter;
+  struct candidate winner, of_block[SAMPLER_MAX_BLOCKS];
 };
 
 struct cuda_device {
@@ -35,14 +51,13 @@ struct cuda_device {
   bool next_may_overlap; // Whether the next kernel may start before the last one ends.
 
   // Scratch memory.
-  struct kernel_limits limits;
-  void *normed;               // [token][hidden_size]
-  void *ungated;              // [token][2 * ffn_width]
-  int spare_spans;            // Beyond one for each single token.
-  struct span *spans;         // [single_count + spare_spans]
-  float *span_records;        // [span][head][head_size + SPAN_RECORD_EXTRA]
-  struct candidate *nominees; // [output][NOMINATE_MAX_BLOCKS]
-  unsigned *arrivals;         // Counters for arrive_last, zero between kernels.
+  void *normed;                     // [token][hidden_size]
+  void *ungated;                    // [token][2 * ffn_width]
+  int spare_spans;                  // Beyond one for each single token.
+  struct span *spans;               // [single_count + spare_spans]
+  float *span_records;              // [span][head][head_size + SPAN_RECORD_EXTRA]
+  unsigned *span_arrivals;          // [span][KV head], zero between kernels.
+  struct sampler_scratch *samplers; // [output]
   struct cublas_state *cublas;
 };
 
@@ -56,6 +71,8 @@ static inline cudaStream_t cuda_lend_stream(struct device *device) {
   return cuda_of(device)->stream;
 }
 
+void *cuda_allocate_zeros(struct device *device, size_t bytes);
+
 extern const struct kernels CUDA_KERNELS;
 
 void cuda_embed(struct device *device, const struct batch *batch, const struct embedding *op);
@@ -68,6 +85,9 @@ void cuda_nominate(struct device *device, const struct batch *batch, const struc
 void cuda_elect(struct device *device, const struct batch *batch,
                 const struct candidate *candidates, int rank_count);
 void cuda_sample(struct device *device, const struct batch *batch, const struct logits *logits);
+
+// Leaves each output's filter in its scratch, unless its temperature is zero.
+void cuda_filter(struct cuda_device *cuda, const struct batch *batch, const struct logits *logits);
 
 // The parts of `project`. The fused kernel needs rows in pairs and columns in eights.
 void cuda_project_fused(struct cuda_device *cuda, const struct projection *op);

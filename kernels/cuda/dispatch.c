@@ -4,6 +4,12 @@
 
 enum { VECTOR_VALUES = 8, SPAN_BLOCKS_PER_SM = 2 };
 
+void *cuda_allocate_zeros(struct device *device, size_t bytes) {
+  void *memory = device->allocate(device, bytes);
+  if (memory) CUDA_CHECK(cudaMemsetAsync(memory, 0, bytes, cuda_lend_stream(device)));
+  return memory;
+}
+
 static bool reserve(struct device *device, const struct kernel_limits *limits,
                     struct error *error) {
   ASSERT(limits->single_count <= KERNELS_MAX_SINGLES);
@@ -11,27 +17,22 @@ static bool reserve(struct device *device, const struct kernel_limits *limits,
     return error_input(error, "hidden_size %d is not a multiple of %d; try --device cpu",
                        limits->hidden_size, VECTOR_VALUES);
   struct cuda_device *cuda = cuda_of(device);
-  cuda->limits = *limits;
   cuda->spare_spans = CEIL_DIV(SPAN_BLOCKS_PER_SM * cuda->sm_count, limits->kv_head_count);
 
   size_t column_bytes = (size_t)limits->token_count * dtype_bytes(device->activation_dtype);
   size_t span_count = (size_t)limits->single_count + cuda->spare_spans;
   size_t record_bytes = (limits->head_size + SPAN_RECORD_EXTRA) * sizeof(float);
-  size_t arrival_count = MAX(span_count * limits->kv_head_count, (size_t)limits->output_count);
   cuda->normed = device->allocate(device, column_bytes * limits->hidden_size);
   cuda->ungated = device->allocate(device, column_bytes * 2 * limits->ffn_width);
   cuda->spans = device->allocate(device, span_count * sizeof *cuda->spans);
   cuda->span_records = device->allocate(device, span_count * limits->head_count * record_bytes);
-  cuda->nominees =
-      device->allocate(device, limits->output_count * sizeof *cuda->nominees * NOMINATE_MAX_BLOCKS);
-  cuda->arrivals = device->allocate(device, arrival_count * sizeof *cuda->arrivals);
+  cuda->span_arrivals =
+      cuda_allocate_zeros(device, span_count * limits->kv_head_count * sizeof(unsigned));
+  cuda->samplers = cuda_allocate_zeros(device, limits->output_count * sizeof *cuda->samplers);
   cuda->cublas = cublas_open(device);
-  if (!cuda->normed || !cuda->ungated || !cuda->spans || !cuda->span_records || !cuda->nominees ||
-      !cuda->arrivals || !cuda->cublas)
-    return error_failure(error, "%s has too little memory for the kernels' scratch", device->name);
-  CUDA_CHECK(cudaMemsetAsync(cuda->arrivals, 0, arrival_count * sizeof *cuda->arrivals,
-                             cuda_lend_stream(device)));
-  return true;
+  return (cuda->normed && cuda->ungated && cuda->spans && cuda->span_records &&
+          cuda->span_arrivals && cuda->samplers && cuda->cublas) ||
+         error_failure(error, "%s has too little memory for the kernels' scratch", device->name);
 }
 
 static void project(struct device *device, const struct projection *op) {
