@@ -12,10 +12,19 @@ __device__ inline float score_scale(int head_size) {
   return 1.44269504F * rsqrtf((float)head_size);
 }
 
-// A warp normalises and rotates one head. `to` may be `from`.
-template <typename T>
+// Without exp2f's care for subnormal results.
+__device__ inline float quick_exp2(float exponent) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
+  return exponent;
+}
+
+// A warp normalises and rotates one head, WIDTH channels to a load. `to` may be `from`.
+template <int WIDTH, typename T>
 __device__ void rotate_head(T *to, const T *from, int head_size, const void *norm_weights,
                             float epsilon, const rotation *rotations) {
+  struct alignas(WIDTH * sizeof(T)) channels {
+    T values[WIDTH];
+  };
   const T *norm = (const T *)norm_weights;
   float scale = 1;
   if (norm) {
@@ -25,14 +34,45 @@ __device__ void rotate_head(T *to, const T *from, int head_size, const void *nor
     __syncwarp();
   }
   int half = head_size / 2;
-  for (int i = lane_index(); i < half; i += WARP) {
-    float low = from[i], high = from[half + i];
-    if (norm) low *= scale * (float)norm[i], high *= scale * (float)norm[half + i];
-    rotation turn = rotations[i];
-    to[i] = T(low * turn.cos - high * turn.sin);
-    to[half + i] = T(high * turn.cos + low * turn.sin);
+  for (int at = WIDTH * lane_index(); at < half; at += WIDTH * WARP) {
+    channels lows = *(const channels *)(from + at), highs = *(const channels *)(from + half + at);
+    for (int i = 0; i < WIDTH; i++) {
+      float low = lows.values[i], high = highs.values[i];
+      if (norm) low *= scale * (float)norm[at + i], high *= scale * (float)norm[half + at + i];
+      rotation turn = rotations[at + i];
+      lows.values[i] = T(low * turn.cos - high * turn.sin);
+      highs.values[i] = T(high * turn.cos + low * turn.sin);
+    }
+    *(channels *)(to + at) = lows;
+    *(channels *)(to + half + at) = highs;
   }
 }
+
+// Keys or values in shared memory, as panels of 64 channels. A row's pieces are permuted by its
+// index, so that eight rows meet all banks; Hopper's tensor cores know this as the 128-byte
+// swizzle.
+template <typename T, int HEAD, int ROWS> struct tile {
+  static constexpr int PANEL = 64, PANEL_PIECES = PANEL / PIECE;
+  T panels[HEAD / PANEL][ROWS][PANEL];
+
+  __device__ T *at(int row, int piece) {
+    return &panels[piece / PANEL_PIECES][row][(piece % PANEL_PIECES ^ row % 8) * PIECE];
+  }
+
+  // A warp starts copying a page's rows to those from `first_row` on, zeros after `real_count`.
+  template <reuse REUSE> __device__ void copy_page(int first_row, const T *from, int real_count) {
+    constexpr int LANES_PER_ROW = HEAD / PIECE;
+    int piece = lane_index() % LANES_PER_ROW;
+#pragma unroll
+    for (int i = 0; i < PAGE_TOKENS; i += WARP / LANES_PER_ROW) {
+      int row = i + lane_index() / LANES_PER_ROW;
+      copy_piece<REUSE>(at(row, piece) + first_row * PANEL, from + row * HEAD + piece * PIECE,
+                        row < real_count);
+    }
+  }
+};
+
+template <typename T, int HEAD, int ROWS> struct kv_tile { tile<T, HEAD, ROWS> keys, values; };
 
 // A warp's 16 queries and their softmax so far. A lane has parts of rows lane / 4 and lane / 4 + 8.
 template <int HEAD> struct queries {
@@ -41,23 +81,35 @@ template <int HEAD> struct queries {
   float max[2];
   float sum[2];          // This lane's share of the weights.
   int first[2], last[2]; // The positions that each row sees.
+
+  // Takes this lane's two rows, and starts with no keys seen.
+  template <typename T> __device__ void load(const T *upper, const T *lower) {
+#pragma unroll
+    for (int k = 0; k < HEAD / 16; k++)
+      for (int i = 0; i < 4; i++)
+        fragments[k][i] =
+            ((const uint32_t *)(i % 2 ? lower : upper))[8 * k + i / 2 * 4 + lane_index() % 4];
+#pragma unroll
+    for (int n = 0; n < HEAD / 8; n++)
+      for (int i = 0; i < 4; i++) weighted[n][i] = 0;
+    max[0] = max[1] = -FLT_MAX;
+    sum[0] = sum[1] = 0;
+  }
 };
 
-// Takes the queries from a padded tile in shared memory, and starts with no keys seen.
-template <typename T, int HEAD> __device__ void load_queries(queries<HEAD> &q, const T *tile) {
-  const T *row = tile + lane_index() % 16 * padded(HEAD) + lane_index() / 16 * PIECE;
+// Turns the scores of the keys from `position` on into weights, and rescales what the queries have
+// gathered to their new maximum. `masked` may be false if every query sees every key.
+template <typename T, int HEAD, int KEYS>
+__device__ void weigh_scores(queries<HEAD> &q, float (&scores)[KEYS / 8][4],
+                             uint32_t (&weights)[KEYS / 16][4], int position, bool masked) {
+  if (masked) {
 #pragma unroll
-  for (int k = 0; k < HEAD / 16; k++) load_matrices(q.fragments[k], row + 16 * k);
-#pragma unroll
-  for (int n = 0; n < HEAD / 8; n++)
-    for (int i = 0; i < 4; i++) q.weighted[n][i] = 0;
-  q.max[0] = q.max[1] = -FLT_MAX;
-  q.sum[0] = q.sum[1] = 0;
-}
-
-// Turns scores into weights, and rescales what the queries have gathered to their new maximum.
-template <int HEAD, int KEYS>
-__device__ void update_softmax(queries<HEAD> &q, float (&scores)[KEYS / 8][4]) {
+    for (int n = 0; n < KEYS / 8; n++)
+      for (int i = 0; i < 4; i++) {
+        int at = position + 8 * n + lane_index() % 4 * 2 + i % 2;
+        if (at < q.first[i / 2] || at > q.last[i / 2]) scores[n][i] = -INFINITY;
+      }
+  }
   float scale = score_scale(HEAD);
 #pragma unroll
   for (int r = 0; r < 2; r++) {
@@ -66,72 +118,44 @@ __device__ void update_softmax(queries<HEAD> &q, float (&scores)[KEYS / 8][4]) {
     for (int n = 0; n < KEYS / 8; n++)
       max = fmaxf(max, fmaxf(scores[n][2 * r], scores[n][2 * r + 1]));
     max = fmaxf(q.max[r], row_max(max) * scale);
-    float shrink = exp2f(q.max[r] - max);
+    float shrink = quick_exp2(q.max[r] - max);
     q.max[r] = max;
     q.sum[r] *= shrink;
 #pragma unroll
     for (int n = 0; n < HEAD / 8; n++)
       for (int i = 2 * r; i < 2 * r + 2; i++) q.weighted[n][i] *= shrink;
 #pragma unroll
-    for (int n = 0; n < KEYS / 8; n++)
-      for (int i = 2 * r; i < 2 * r + 2; i++) {
-        scores[n][i] = exp2f(fmaf(scores[n][i], scale, -max));
-        q.sum[r] += scores[n][i];
-      }
+    for (int n = 0; n < KEYS / 8; n++) {
+      float left = quick_exp2(fmaf(scores[n][2 * r], scale, -max));
+      float right = quick_exp2(fmaf(scores[n][2 * r + 1], scale, -max));
+      q.sum[r] += left + right;
+      weights[n / 2][n % 2 * 2 + r] = pack<T>(left, right);
+    }
   }
 }
 
-// Attends to KEYS keys and values from `position` on, in padded tiles in shared memory. Values that
-// no query sees must still be finite. `masked` may be false if every query sees every key.
+// A warp attends to a tile that starts at `position`. Values that no query sees must be finite.
 template <typename T, int HEAD, int KEYS>
-__device__ void attend_tile(queries<HEAD> &q, const T *keys, const T *values, int position,
+__device__ void attend_tile(queries<HEAD> &q, kv_tile<T, HEAD, KEYS> &kv, int position,
                             bool masked) {
   int lane = lane_index();
   float scores[KEYS / 8][4] = {};
-  uint32_t b[4];
-  keys += (lane / 16 * 8 + lane % 8) * padded(HEAD) + lane / 8 % 2 * PIECE;
+  uint32_t b[4], weights[KEYS / 16][4];
 #pragma unroll
   for (int k = 0; k < HEAD / 16; k++)
 #pragma unroll
     for (int n = 0; n < KEYS / 8; n += 2) {
-      load_matrices(b, keys + 8 * n * padded(HEAD) + 16 * k);
+      load_matrices(b, kv.keys.at(8 * n + lane / 16 * 8 + lane % 8, 2 * k + lane / 8 % 2));
       multiply_tiles<T>(scores[n], q.fragments[k], b[0], b[1]);
       multiply_tiles<T>(scores[n + 1], q.fragments[k], b[2], b[3]);
     }
-  if (masked) {
+  weigh_scores<T, HEAD, KEYS>(q, scores, weights, position, masked);
 #pragma unroll
-    for (int n = 0; n < KEYS / 8; n++)
-      for (int i = 0; i < 4; i++) {
-        int at = position + 8 * n + lane % 4 * 2 + i % 2;
-        if (at < q.first[i / 2] || at > q.last[i / 2]) scores[n][i] = -INFINITY;
-      }
-  }
-  update_softmax<HEAD, KEYS>(q, scores);
-
-  values += lane % 16 * padded(HEAD) + lane / 16 * PIECE;
-#pragma unroll
-  for (int k = 0; k < KEYS / 16; k++) {
-    const float(&left)[4] = scores[2 * k], (&right)[4] = scores[2 * k + 1];
-    uint32_t weights[4] = {pack<T>(left[0], left[1]), pack<T>(left[2], left[3]),
-                           pack<T>(right[0], right[1]), pack<T>(right[2], right[3])};
+  for (int k = 0; k < KEYS / 16; k++)
 #pragma unroll
     for (int n = 0; n < HEAD / 8; n += 2) {
-      load_matrices_transposed(b, values + 16 * k * padded(HEAD) + 8 * n);
-      multiply_tiles<T>(q.weighted[n], weights, b[0], b[1]);
-      multiply_tiles<T>(q.weighted[n + 1], weights, b[2], b[3]);
+      load_matrices_transposed(b, kv.values.at(16 * k + lane % 16, n + lane / 16));
+      multiply_tiles<T>(q.weighted[n], weights[k], b[0], b[1]);
+      multiply_tiles<T>(q.weighted[n + 1], weights[k], b[2], b[3]);
     }
-  }
-}
-
-// A warp starts copying ROWS contiguous rows into a padded tile. Row i is zeros unless
-// i % PAGE_TOKENS is below `real_count`, so a page's keys and values can come in one call.
-template <typename T, int HEAD, int ROWS, reuse REUSE>
-__device__ void copy_page_rows(T *tile, const T *from, int real_count) {
-  constexpr int LANES_PER_ROW = HEAD / PIECE;
-  int first_row = lane_index() / LANES_PER_ROW, offset = lane_index() % LANES_PER_ROW * PIECE;
-#pragma unroll
-  for (int i = 0; i < ROWS; i += WARP / LANES_PER_ROW)
-    copy_piece<REUSE>(tile + (first_row + i) * padded(HEAD) + offset,
-                      from + (first_row + i) * HEAD + offset,
-                      first_row + i % PAGE_TOKENS < real_count);
 }

@@ -5,31 +5,42 @@
 constexpr int WARPS = 8;
 constexpr int MAX_HEAD_SIZE = 256;
 
-// Heads here are the query heads and then the KV heads.
-template <typename T>
+// A block takes a token. Heads here are the query heads and then the KV heads.
+template <typename T, int WIDTH>
 __global__ static void rotate_and_store_kernel(batch batch, attention op, int first_token) {
   release_next();
-  await_previous();
-  int t = first_token + blockIdx.x, head = blockIdx.y * WARPS + warp_index();
-  int kv_head = head - op.head_count, size = op.head_size;
+  int t = first_token + blockIdx.x, size = op.head_size;
   batch_token token = batch.tokens[t];
-  if (token.slot == NO_SLOT || kv_head >= op.kv_head_count) return;
-  T *from = (T *)op.qkv + qkv_offset(&op, t, head);
   const rotation *rotations = batch.rotations + t * (size / 2);
-  if (kv_head < 0) return rotate_head(from, from, size, op.query_norm, op.norm_epsilon, rotations);
+  await_previous();
+  if (token.slot == NO_SLOT) return;
+  T *cell = (T *)kv_layer(&batch, &op) +
+            kv_key_offset(&op, page_table_of(&batch, token.slot), 0, token.position);
+  for (int head = warp_index(); head < op.head_count + op.kv_head_count; head += WARPS) {
+    T *from = (T *)op.qkv + qkv_offset(&op, t, head);
+    if (head < op.head_count) {
+      rotate_head<WIDTH>(from, from, size, op.query_norm, op.norm_epsilon, rotations);
+      continue;
+    }
+    T *key = cell + kv_page_offset(&op, 0, head - op.head_count);
+    rotate_head<WIDTH>(key, from, size, op.key_norm, op.norm_epsilon, rotations);
+    for (int i = lane_index(); i < size / 2; i += WARP)
+      ((uint32_t *)(key + PAGE_TOKENS * size))[i] =
+          ((uint32_t *)(from + op.kv_head_count * size))[i];
+  }
+}
 
-  T *key = (T *)kv_layer(&batch, &op) +
-           kv_key_offset(&op, page_table_of(&batch, token.slot), kv_head, token.position);
-  rotate_head(key, from, size, op.key_norm, op.norm_epsilon, rotations);
-  for (int i = lane_index(); i < size; i += WARP)
-    key[PAGE_TOKENS * size + i] = from[op.kv_head_count * size + i];
+template <int WIDTH>
+static void launch_width(cuda_device *cuda, const batch *batch, const attention *op,
+                         int first_token) {
+  WITH_ACTIVATION_TYPE(
+      cuda, launch<rotate_and_store_kernel<T, WIDTH>>(cuda, batch->token_count - first_token,
+                                                      WARPS * WARP, 0, *batch, *op, first_token));
 }
 
 void cuda_rotate_and_store(cuda_device *cuda, const batch *batch, const attention *op,
                            int first_token) {
-  dim3 grid(batch->token_count - first_token, CEIL_DIV(op->head_count + op->kv_head_count, WARPS));
-  WITH_ACTIVATION_TYPE(cuda, launch<rotate_and_store_kernel<T>>(cuda, grid, WARPS * WARP, 0, *batch,
-                                                                *op, first_token));
+  (op->head_size % 4 ? launch_width<1> : launch_width<2>)(cuda, batch, op, first_token);
 }
 
 template <typename T> __global__ static void attend_kernel(batch batch, attention op) {

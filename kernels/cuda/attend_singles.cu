@@ -6,11 +6,12 @@
 // merged in the block, and the spans' by whichever block finishes last.
 #include "kernels/cuda/attend.cuh"
 
-constexpr int WARPS = 4, THREADS = WARPS * WARP, STAGES = 2;
+constexpr int WARPS = 4, THREADS = WARPS * WARP;
+constexpr int STAGES = 3;
 
 template <typename T, int HEAD> struct alignas(16) workspace {
   union {
-    T pages[STAGES][2 * PAGE_TOKENS][padded(HEAD)];
+    kv_tile<T, HEAD, PAGE_TOKENS> pages[STAGES];
     float records[SPAN_MAX_HEADS][HEAD + SPAN_RECORD_EXTRA];
   } of_warp[WARPS];
   T heads[SPAN_MAX_HEADS + 2][padded(HEAD)]; // The queries, then the new key and value.
@@ -39,22 +40,22 @@ __device__ static void load_heads(workspace<T, HEAD> &space, const attention &op
   for (int row = warp_index(); row <= task.head_count; row += WARPS) {
     bool is_key = row == task.head_count;
     T *head = space.heads[is_key ? NEW_KEY : row];
-    rotate_head(head, head, HEAD, is_key ? op.key_norm : op.query_norm, op.norm_epsilon,
-                space.rotations);
+    rotate_head<HEAD / 64>(head, head, HEAD, is_key ? op.key_norm : op.query_norm, op.norm_epsilon,
+                           space.rotations);
   }
   __syncthreads();
 }
 
 // A warp puts the new key and value into row `row` of a page, in shared memory and in the cache.
 template <typename T, int HEAD>
-__device__ static void store_new(const workspace<T, HEAD> &space, T *tile, T *page, int row) {
+__device__ static void store_new(const workspace<T, HEAD> &space, kv_tile<T, HEAD, PAGE_TOKENS> &kv,
+                                 T *page, int row) {
   constexpr int PIECES = HEAD / PIECE;
   if (lane_index() < 2 * PIECES) {
     int is_value = lane_index() / PIECES, piece = lane_index() % PIECES;
     uint4 values = ((const uint4 *)space.heads[NEW_KEY + is_value])[piece];
-    row += is_value * PAGE_TOKENS;
-    ((uint4 *)(tile + row * padded(HEAD)))[piece] = values;
-    ((uint4 *)(page + row * HEAD))[piece] = values;
+    *(uint4 *)(is_value ? kv.values : kv.keys).at(row, piece) = values;
+    ((uint4 *)(page + (is_value * PAGE_TOKENS + row) * HEAD))[piece] = values;
   }
   __syncwarp();
 }
@@ -108,7 +109,7 @@ __device__ static void merge_records(const float *records, int count, size_t str
 }
 
 template <typename T, int HEAD>
-__global__ __launch_bounds__(THREADS, 3) static void attend_kernel(batch batch, attention op,
+__global__ __launch_bounds__(THREADS, 2) static void attend_kernel(batch batch, attention op,
                                                                    const span *spans,
                                                                    float *span_records,
                                                                    unsigned *arrivals) {
@@ -134,34 +135,38 @@ __global__ __launch_bounds__(THREADS, 3) static void attend_kernel(batch batch, 
     return cache + kv_page_offset(&op, page < end_page ? page_table[page] : 0, kv_head);
   };
   auto copy_page = [&](int stage, int page, const T *from) {
-    if (page < end_page)
-      copy_page_rows<T, HEAD, 2 * PAGE_TOKENS, READ_ONCE>(own.pages[stage][0], from,
-                                                          token.position - page * PAGE_TOKENS);
+    int old_count = token.position - page * PAGE_TOKENS;
+    if (page < end_page) {
+      own.pages[stage].keys.template copy_page<READ_ONCE>(0, from, old_count);
+      own.pages[stage].values.template copy_page<READ_ONCE>(0, from + PAGE_TOKENS * HEAD,
+                                                            old_count);
+    }
     commit_copies();
   };
 
+  const T *first_pages[STAGES];
   for (int stage = 0; stage < STAGES; stage++)
-    copy_page(stage, first_page + stage * WARPS, find_page(first_page + stage * WARPS));
+    first_pages[stage] = find_page(first_page + stage * WARPS);
+  for (int stage = 0; stage < STAGES; stage++)
+    copy_page(stage, first_page + stage * WARPS, first_pages[stage]);
   if (threadIdx.x < HEAD / 2)
     space.rotations[threadIdx.x] = batch.rotations[span.token * (HEAD / 2) + threadIdx.x];
-  for (int i = task.head_count * padded(HEAD) + threadIdx.x; i < NEW_KEY * padded(HEAD);
-       i += THREADS)
-    ((T *)space.heads)[i] = T(0.F);
   await_previous();
   load_heads(space, op, task);
 
+  // Rows past the group repeat its last.
   queries<HEAD> q;
-  load_queries<T, HEAD>(q, space.heads[0]);
+  q.load(space.heads[min(lane_index() / 4, task.head_count - 1)],
+         space.heads[min(lane_index() / 4 + 8, task.head_count - 1)]);
   q.first[0] = q.first[1] = first;
   q.last[0] = q.last[1] = token.position;
   for (int page = first_page, stage = 0; page < end_page; page += WARPS) {
     const T *upcoming = find_page(page + STAGES * WARPS);
-    T *tile = own.pages[stage][0];
     await_copies<STAGES - 1>();
     __syncwarp();
-    if (page == new_page) store_new(space, tile, find_page(page), token.position % PAGE_TOKENS);
-    attend_tile<T, HEAD, PAGE_TOKENS>(q, tile, tile + PAGE_TOKENS * padded(HEAD),
-                                      page * PAGE_TOKENS, true);
+    if (page == new_page)
+      store_new(space, own.pages[stage], find_page(page), token.position % PAGE_TOKENS);
+    attend_tile(q, own.pages[stage], page * PAGE_TOKENS, true);
     __syncwarp();
     copy_page(stage, page + STAGES * WARPS, upcoming);
     stage = (stage + 1) % STAGES;

@@ -186,7 +186,7 @@ static void sliding_windows(void **state) {
 }
 
 static void shapes_that_are_not_tuned(void **state) {
-  check(state, HEADS(3, 2, 8, 2, 1, 0), false, MIXED, COUNT_OF(MIXED));
+  check(state, HEADS(3, 2, 10, 2, 1, 0), false, MIXED, COUNT_OF(MIXED));
   check(state, HEADS(2, 2, 100, 1, 0, 37), true, MIXED, COUNT_OF(MIXED));
   check(state, HEADS(1, 1, 256, 1, 0, 0), false, MIXED, COUNT_OF(MIXED));
   check(state, HEADS(17, 1, 64, 17, 0, 0), false, MIXED, COUNT_OF(MIXED));
