@@ -1,4 +1,4 @@
-load("//tools/bazel_rules:cuda.bzl", "if_cuda")
+load("//tools/bazel_rules:cuda.bzl", "cuda_objects", "if_cuda")
 
 cc_library(
     name = "collective",
@@ -6,10 +6,16 @@ cc_library(
         "host.c",
         "verify.c",
     ] + if_cuda(
-        ["nccl.c"],
-        ["nccl_absent.c"],
+        [
+            "nccl.c",
+            "peer.c",
+            "peer_kernel.h",
+            ":cuda_objects",
+        ],
+        ["absent.c"],
     ),
     hdrs = ["collective.h"],
+    linkstatic = True,
     visibility = [
         "//tests:__subpackages__",
         "//worker/cli:__pkg__",
@@ -19,4 +25,16 @@ cc_library(
         "//kernels",
         "//worker/base",
     ] + if_cuda(["@cuda//:nccl"]),
+)
+
+cuda_objects(
+    name = "cuda_objects",
+    srcs = ["peer_kernel.cu"],
+    hdrs = [
+        "collective.h",
+        "peer_kernel.h",
+        "//kernels:cuda_headers",
+    ],
+    tags = ["manual"],
+    deps = ["//worker/base"],
 )

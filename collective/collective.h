@@ -4,20 +4,6 @@
 
 #include "kernels/kernels.h"
 
-struct collective {
-  struct device *device;
-  int rank, rank_count;
-
-  // Replaces `count` activations with their sum over the ranks: the same bits on every rank.
-  void (*all_reduce)(struct collective *collective, void *values, size_t count);
-  // `parts` holds one part of `bytes` for each rank. Fills in the others' from their own.
-  void (*all_gather)(struct collective *collective, void *parts, size_t bytes);
-  // What has gone wrong behind the stream's back, or NULL. Any thread may ask.
-  const char *(*failure)(struct collective *collective);
-  // Graphs that captured the collective must be dropped first.
-  void (*close)(struct collective *collective);
-};
-
 // Blocking exchanges of host memory through rank 0.
 struct transport {
   void *context;
@@ -27,26 +13,57 @@ struct transport {
   void (*broadcast)(void *context, void *data, size_t bytes);
 };
 
+// Whether `holds` is true on every rank.
+bool transport_all(const struct transport *transport, bool holds);
+
+struct collective {
+  struct device *device;
+  struct transport ranks;
+  const char *name; // Of the path that small sums take.
+  bool is_verified;
+  // Where this rank puts its terms of a sum, with room for `max_count` activations. Between sums it
+  // is free for any use.
+  void *terms;
+  size_t max_count;
+
+  // residual[i] += the ranks' terms[i], with the same bits on every rank. Spoils the terms.
+  void (*reduce_into)(struct collective *collective, void *residual, size_t count);
+  // `parts` holds one part of `bytes` for each rank. Fills in the others' from their own.
+  void (*all_gather)(struct collective *collective, void *parts, size_t bytes);
+  // Graphs that captured the collective must be dropped first.
+  void (*close)(struct collective *collective);
+
+  // The rest may be NULL.
+  // Gives up the path that `name` names for a plainer one, or returns false if there is none.
+  bool (*fall_back)(struct collective *collective);
+  // What has gone wrong behind the stream's back, or NULL. Any thread may ask.
+  const char *(*failure)(struct collective *collective);
+  // Lets kernels that wait for a peer give up, as the process is about to exit. From any thread.
+  void (*abort)(struct collective *collective);
+};
+
 // For ranks on the CPU, and for a rank that is alone on any device.
-struct collective *host_collective_open(struct device *device, struct transport transport);
+struct collective *host_collective_open(struct device *device, struct transport ranks,
+                                        size_t max_count);
 
 // Keeps NCCL on loopback. Where ranks share a GPU, which NCCL refuses, has it take them for
 // separate hosts. Call it before any thread starts.
 void nccl_set_environment(int rank, bool shares_gpu);
 
-// Rank 0 sends NCCL's id through `transport`, and all wait for each other.
-struct collective *nccl_collective_open(struct device *device, struct transport transport);
+// Rank 0 sends NCCL's id to the others, and all wait for each other.
+struct collective *nccl_collective_open(struct device *device, struct transport ranks,
+                                        size_t max_count);
 
-// residual += the ranks' sum of `partial`. A rank that is alone adds as it projects, and leaves
-// nothing to do here.
-static inline void collective_reduce_into(struct collective *collective, void *residual,
-                                          void *partial, size_t count) {
-  if (collective->rank_count == 1) return;
-  collective->all_reduce(collective, partial, count);
-  collective->device->kernels->add(collective->device, residual, partial, count);
-}
+#define PEER_NAME "peer memory"
+enum { PEER_MAX_RANKS = 8, PEER_MAX_BYTES = 256 << 10 };
 
-// Sums known values, in messages from `min_count` to `max_count` activations, through `buffer`.
-// That also makes the connections which NCCL opens on first use. Wrong sums are fatal.
-void collective_verify(struct collective *collective, void *buffer, size_t min_count,
-                       size_t max_count);
+// Takes over `wide`, and does its sums of up to PEER_MAX_BYTES in one kernel over CUDA IPC. Where
+// the ranks cannot reach each other's memory, it says so and returns `wide` itself.
+struct collective *peer_collective_open(struct collective *wide, bool shares_gpu);
+
+// Whether known terms, `count` of them, add up right in `residual` on every rank.
+bool collective_check(struct collective *collective, void *residual, size_t count);
+
+// Checks sizes from `min_count` up, which also makes the connections that NCCL opens on first use.
+// A path that fails is given up, with a warning; for the last one that is fatal.
+void collective_verify(struct collective *collective, void *residual, size_t min_count);

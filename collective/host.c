@@ -5,33 +5,27 @@
 
 struct host_collective {
   struct collective collective;
-  struct transport transport;
   struct ARRAY_OF(float) gathered;
 };
 
-static void all_reduce(struct collective *collective, void *values, size_t count) {
+static void reduce_into(struct collective *collective, void *residual, size_t count) {
   struct host_collective *host = (struct host_collective *)collective;
+  const struct transport *ranks = &collective->ranks;
   struct device *device = collective->device;
-  if (collective->rank == 0) array_reserve(&host->gathered, count * collective->rank_count);
-  host->transport.gather(host->transport.context, values, count * sizeof(float),
-                         host->gathered.items);
-  if (collective->rank == 0)
-    for (int rank = 1; rank < collective->rank_count; rank++)
-      device->kernels->add(device, values, host->gathered.items + rank * count, count);
-  host->transport.broadcast(host->transport.context, values, count * sizeof(float));
+  if (ranks->rank == 0) array_reserve(&host->gathered, count * ranks->rank_count);
+  ranks->gather(ranks->context, collective->terms, count * sizeof(float), host->gathered.items);
+  if (ranks->rank == 0)
+    for (int rank = 1; rank < ranks->rank_count; rank++)
+      device->kernels->add(device, collective->terms, host->gathered.items + rank * count, count);
+  ranks->broadcast(ranks->context, collective->terms, count * sizeof(float));
+  device->kernels->add(device, residual, collective->terms, count);
 }
 
 static void all_gather(struct collective *collective, void *parts, size_t bytes) {
-  if (collective->rank_count == 1) return;
-  const struct transport *transport = &((struct host_collective *)collective)->transport;
-  transport->gather(transport->context, (char *)parts + collective->rank * bytes, bytes, parts);
-  transport->broadcast(transport->context, parts, collective->rank_count * bytes);
-}
-
-// The transport watches its own peers.
-static const char *failure(struct collective *collective) {
-  (void)collective;
-  return NULL;
+  const struct transport *ranks = &collective->ranks;
+  if (ranks->rank_count == 1) return;
+  ranks->gather(ranks->context, (char *)parts + ranks->rank * bytes, bytes, parts);
+  ranks->broadcast(ranks->context, parts, ranks->rank_count * bytes);
 }
 
 static void close_collective(struct collective *collective) {
@@ -39,16 +33,19 @@ static void close_collective(struct collective *collective) {
   free(collective);
 }
 
-struct collective *host_collective_open(struct device *device, struct transport transport) {
-  ASSERT(transport.rank_count == 1 || device->activation_dtype == DTYPE_F32);
+struct collective *host_collective_open(struct device *device, struct transport ranks,
+                                        size_t max_count) {
+  ASSERT(ranks.rank_count == 1 || device->activation_dtype == DTYPE_F32);
+  void *terms = device->allocate(device, max_count * dtype_bytes(device->activation_dtype));
+  if (!terms) fatal("%s has no memory left for sums", device->name);
   struct host_collective *host = NEW(struct host_collective, 1);
-  host->transport = transport;
   host->collective = (struct collective){.device = device,
-                                         .rank = transport.rank,
-                                         .rank_count = transport.rank_count,
-                                         .all_reduce = all_reduce,
+                                         .ranks = ranks,
+                                         .name = "gRPC",
+                                         .terms = terms,
+                                         .max_count = max_count,
+                                         .reduce_into = reduce_into,
                                          .all_gather = all_gather,
-                                         .failure = failure,
                                          .close = close_collective};
   return &host->collective;
 }

@@ -11,6 +11,7 @@
 struct nccl_collective {
   struct collective collective;
   ncclComm_t communicator;
+  void *window; // Of the terms, or NULL.
 };
 
 static void nccl_check(ncclResult_t status, const char *call) {
@@ -18,29 +19,67 @@ static void nccl_check(ncclResult_t status, const char *call) {
     fatal("NCCL error: %s (%s), in %s", ncclGetErrorString(status), ncclGetLastError(NULL), call);
 }
 
-static ncclComm_t communicator_of(struct collective *collective) {
-  return ((struct nccl_collective *)collective)->communicator;
+static struct nccl_collective *nccl_of(struct collective *collective) {
+  return (struct nccl_collective *)collective;
 }
 
-static void all_reduce(struct collective *collective, void *values, size_t count) {
-  ncclDataType_t type = collective->device->activation_dtype == DTYPE_F16 ? ncclHalf : ncclBfloat16;
-  NCCL_CHECK(ncclAllReduce(values, values, count, type, ncclSum, communicator_of(collective),
-                           cuda_lend_stream(collective->device)));
+static void reduce_into(struct collective *collective, void *residual, size_t count) {
+  struct device *device = collective->device;
+  ncclDataType_t type = device->activation_dtype == DTYPE_F16 ? ncclHalf : ncclBfloat16;
+  NCCL_CHECK(ncclAllReduce(collective->terms, collective->terms, count, type, ncclSum,
+                           nccl_of(collective)->communicator, cuda_lend_stream(device)));
+  device->kernels->add(device, residual, collective->terms, count);
 }
 
 static void all_gather(struct collective *collective, void *parts, size_t bytes) {
-  NCCL_CHECK(ncclAllGather((char *)parts + collective->rank * bytes, parts, bytes, ncclChar,
-                           communicator_of(collective), cuda_lend_stream(collective->device)));
+  NCCL_CHECK(ncclAllGather((char *)parts + collective->ranks.rank * bytes, parts, bytes, ncclChar,
+                           nccl_of(collective)->communicator,
+                           cuda_lend_stream(collective->device)));
 }
 
 static const char *failure(struct collective *collective) {
   ncclResult_t status;
-  NCCL_CHECK(ncclCommGetAsyncError(communicator_of(collective), &status));
+  NCCL_CHECK(ncclCommGetAsyncError(nccl_of(collective)->communicator, &status));
   return status == ncclSuccess || status == ncclInProgress ? NULL : ncclGetErrorString(status);
 }
 
+// In a symmetric window, NCCL's kernels read and write their peers' buffers directly.
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 27, 0)
+static bool drop_window(struct collective *collective) {
+  struct nccl_collective *nccl = nccl_of(collective);
+  if (!nccl->window) return false;
+  NCCL_CHECK(ncclCommWindowDeregister(nccl->communicator, nccl->window));
+  nccl->window = NULL;
+  collective->name = "NCCL";
+  return true;
+}
+
+// Where windows are not offered, NCCL reports success and gives none.
+static void open_window(struct nccl_collective *nccl, size_t bytes) {
+  ncclWindow_t window = NULL;
+  if (ncclCommWindowRegister(nccl->communicator, nccl->collective.terms, bytes, &window,
+                             NCCL_WIN_COLL_SYMMETRIC) == ncclSuccess)
+    nccl->window = window;
+  if (transport_all(&nccl->collective.ranks, nccl->window != NULL))
+    nccl->collective.name = "NCCL in a symmetric window";
+  else
+    drop_window(&nccl->collective);
+}
+#else
+static bool drop_window(struct collective *collective) {
+  (void)collective;
+  return false;
+}
+
+static void open_window(struct nccl_collective *nccl, size_t bytes) {
+  (void)nccl, (void)bytes;
+}
+#endif
+
 static void close_collective(struct collective *collective) {
-  NCCL_CHECK(ncclCommDestroy(communicator_of(collective)));
+  drop_window(collective);
+  NCCL_CHECK(ncclCommDestroy(nccl_of(collective)->communicator));
+  NCCL_CHECK(ncclMemFree(collective->terms));
   free(collective);
 }
 
@@ -53,19 +92,25 @@ void nccl_set_environment(int rank, bool shares_gpu) {
   setenv("NCCL_IB_DISABLE", "1", true);
 }
 
-struct collective *nccl_collective_open(struct device *device, struct transport transport) {
+struct collective *nccl_collective_open(struct device *device, struct transport ranks,
+                                        size_t max_count) {
   ncclUniqueId id;
-  if (transport.rank == 0) NCCL_CHECK(ncclGetUniqueId(&id));
-  transport.broadcast(transport.context, &id, sizeof id);
+  if (ranks.rank == 0) NCCL_CHECK(ncclGetUniqueId(&id));
+  ranks.broadcast(ranks.context, &id, sizeof id);
 
   struct nccl_collective *nccl = NEW(struct nccl_collective, 1);
-  NCCL_CHECK(ncclCommInitRank(&nccl->communicator, transport.rank_count, id, transport.rank));
   nccl->collective = (struct collective){.device = device,
-                                         .rank = transport.rank,
-                                         .rank_count = transport.rank_count,
-                                         .all_reduce = all_reduce,
+                                         .ranks = ranks,
+                                         .name = "NCCL",
+                                         .max_count = max_count,
+                                         .reduce_into = reduce_into,
                                          .all_gather = all_gather,
-                                         .failure = failure,
-                                         .close = close_collective};
+                                         .close = close_collective,
+                                         .fall_back = drop_window,
+                                         .failure = failure};
+  size_t bytes = ROUND_UP(max_count * dtype_bytes(device->activation_dtype), 2 * MIB);
+  NCCL_CHECK(ncclCommInitRank(&nccl->communicator, ranks.rank_count, id, ranks.rank));
+  NCCL_CHECK(ncclMemAlloc(&nccl->collective.terms, bytes));
+  open_window(nccl, bytes);
   return &nccl->collective;
 }

@@ -9,10 +9,7 @@ package(default_visibility = [
 
 cc_library(
     name = "kernels",
-    srcs = glob([
-        "cpu/*.c",
-        "cpu/*.h",
-    ]) + if_cuda(
+    srcs = glob(["cpu/*.c"]) + if_cuda(
         [
             "cuda/cublas.c",
             "cuda/device.c",
@@ -21,19 +18,27 @@ cc_library(
         ],
         ["cuda/absent.c"],
     ),
-    hdrs = glob(["*.h"]) + ["cuda/cuda.h"],
+    hdrs = glob(["*.h"]) + [
+        "cpu/cpu.h",
+        "cuda/cuda.h",
+    ],
     linkstatic = True,
     deps = ["//worker/base"] + if_cuda(["@cuda//:cublas_lt"]),
+)
+
+filegroup(
+    name = "cuda_headers",
+    srcs = glob([
+        "*.h",
+        "cuda/*.cuh",
+        "cuda/*.h",
+    ]),
 )
 
 cuda_objects(
     name = "cuda_objects",
     srcs = glob(["cuda/*.cu"]),
-    hdrs = glob([
-        "*.h",
-        "cuda/*.cuh",
-        "cuda/*.h",
-    ]),
+    hdrs = [":cuda_headers"],
     tags = ["manual"],
     visibility = ["//visibility:private"],
     deps = ["//worker/base"],

@@ -19,6 +19,10 @@ struct device {
   enum dtype weight_dtype;     // Of matrices.
   enum dtype activation_dtype; // Of activations, the KV cache, norm weights and biases.
 
+  // While it is set, an operation may time several kernels for its shapes and keep the fastest.
+  // Its output is then meaningless.
+  bool tunes_kernels;
+
   // Hands the device to the calling thread.
   void (*adopt)(struct device *device);
 

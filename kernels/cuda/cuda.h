@@ -51,8 +51,9 @@ struct cuda_device {
   bool next_may_overlap; // Whether the next kernel may start before the last one ends.
 
   // Scratch memory.
-  void *normed;                     // [token][hidden_size]
-  void *ungated;                    // [token][2 * ffn_width]
+  void *normed;  // [token][hidden_size]
+  void *ungated; // [token][2 * ffn_width]
+  size_t ungated_bytes;
   int spare_spans;                  // Beyond one for each single token.
   struct span *spans;               // [single_count + spare_spans]
   float *span_records;              // [span][head][head_size + SPAN_RECORD_EXTRA]

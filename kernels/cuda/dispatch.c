@@ -23,7 +23,8 @@ static bool reserve(struct device *device, const struct kernel_limits *limits,
   size_t span_count = (size_t)limits->single_count + cuda->spare_spans;
   size_t record_bytes = (limits->head_size + SPAN_RECORD_EXTRA) * sizeof(float);
   cuda->normed = device->allocate(device, column_bytes * limits->hidden_size);
-  cuda->ungated = device->allocate(device, column_bytes * 2 * limits->ffn_width);
+  cuda->ungated_bytes = column_bytes * 2 * limits->ffn_width;
+  cuda->ungated = device->allocate(device, cuda->ungated_bytes);
   cuda->spans = device->allocate(device, span_count * sizeof *cuda->spans);
   cuda->span_records = device->allocate(device, span_count * limits->head_count * record_bytes);
   cuda->span_arrivals =

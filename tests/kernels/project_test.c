@@ -1,10 +1,10 @@
 // Projections, fused and through cuBLASLt, with their norm and gate kernels.
 #include <math.h>
 
+#include "kernels/cpu/cpu.h"
 #include "kernels/cuda/cuda.h"
 #include "tests/kernels/twins.h"
 
-static const int TOKEN_COUNTS[] = {1, 2, 7, 8, 9, 16, 17, 130};
 static const struct kernel_limits LIMITS = {130, 130, 130, 4104, 2400, 1, 1, 64};
 
 static void check(struct twins *twins, int tokens, int rows, int columns,
@@ -33,38 +33,80 @@ static void check(struct twins *twins, int tokens, int rows, int columns,
   twins_expect_close(twins, out, 1, finish == PROJECT_GATE ? 8 : 3, false);
 }
 
-static void every_finish_on_ragged_shapes(void **state) {
+static void check_every_finish(struct twins *twins, int tokens) {
   static const int SHAPES[][2] = {{16, 8}, {48, 176}, {272, 1032}, {80, 4104}, {4784, 200}};
-  struct twins *twins = twins_open(state, LIMITS);
-  for (size_t t = 0; t < COUNT_OF(TOKEN_COUNTS); t++)
-    for (size_t s = 0; s < COUNT_OF(SHAPES); s++) {
-      int tokens = TOKEN_COUNTS[t], rows = SHAPES[s][0], columns = SHAPES[s][1];
-      bool has_bias = (t + s) % 2;
-      check(twins, tokens, rows, columns, PROJECT_STORE, s % 2, has_bias);
-      check(twins, tokens, rows, columns, PROJECT_ADD, false, !has_bias);
-      check(twins, tokens, rows, columns, PROJECT_GATE, true, has_bias);
-      check(twins, tokens, rows, columns, PROJECT_LOGITS, true, false);
-    }
+  for (size_t s = 0; s < COUNT_OF(SHAPES); s++) {
+    int rows = SHAPES[s][0], columns = SHAPES[s][1];
+    bool has_bias = (tokens + s) % 2;
+    check(twins, tokens, rows, columns, PROJECT_STORE, s % 2, has_bias);
+    check(twins, tokens, rows, columns, PROJECT_ADD, false, !has_bias);
+    check(twins, tokens, rows, columns, PROJECT_GATE, true, has_bias);
+    check(twins, tokens, rows, columns, PROJECT_LOGITS, true, false);
+  }
+  // Rows that fill no tile.
+  check(twins, tokens, 2, 64, PROJECT_ADD, false, true);
+  check(twins, tokens, 18, 72, PROJECT_ADD, false, true);
+  check(twins, tokens, 4750, 64, PROJECT_ADD, false, true);
 }
 
-static void rows_and_columns_that_fill_no_tile(void **state) {
-  static const int SHAPES[][2] = {{2, 64}, {18, 72}, {33, 64}, {40, 100}, {4750, 64}};
+static void fused(void **state) {
+  static const int TOKEN_COUNTS[] = {1, 2, 7, 8, 9, 16};
   struct twins *twins = twins_open(state, LIMITS);
-  for (size_t t = 0; t < COUNT_OF(TOKEN_COUNTS); t++)
-    for (size_t s = 0; s < COUNT_OF(SHAPES); s++)
-      check(twins, TOKEN_COUNTS[t], SHAPES[s][0], SHAPES[s][1], PROJECT_ADD, false, true);
+  for (size_t i = 0; i < COUNT_OF(TOKEN_COUNTS); i++) check_every_finish(twins, TOKEN_COUNTS[i]);
 }
 
-static void a_card_with_less_shared_memory(void **state) {
+static void cublas(void **state) {
+  struct twins *twins = twins_open(state, LIMITS);
+  check_every_finish(twins, 17);
+  check_every_finish(twins, 130);
+}
+
+static void cublas_for_shapes_that_cannot_be_fused(void **state) {
+  struct twins *twins = twins_open(state, LIMITS);
+  for (int tokens = 1; tokens < 20; tokens += 6) {
+    check(twins, tokens, 33, 64, PROJECT_ADD, false, true);
+    check(twins, tokens, 40, 100, PROJECT_ADD, false, true);
+  }
+}
+
+static void norm_alone(void **state) {
+  enum { TOKENS = 3, COLUMNS = 4104 };
+  struct twins *twins = twins_open(state, LIMITS);
+  struct buffer in = twins_random(twins, ACTIVATIONS, (size_t)TOKENS * COLUMNS, 9);
+  struct buffer norm = twins_random(twins, ACTIVATIONS, COLUMNS, 2);
+  struct buffer out = twins_poisoned(twins, ACTIVATIONS, in.count);
+  for (size_t at = 0; at < in.count; at += COLUMNS)
+    cpu_rms_norm((float *)out.on[CPU] + at, (float *)in.on[CPU] + at, norm.on[CPU], COLUMNS, 3);
+  struct projection op = {.in = in.on[GPU],
+                          .token_count = TOKENS,
+                          .norm = norm.on[GPU],
+                          .norm_epsilon = 3,
+                          .weight.columns = COLUMNS};
+  cuda_rms_norm(cuda_of(twins->devices[GPU]), out.on[GPU], &op);
+  twins_expect_close(twins, out, TOKENS, 1, false);
+}
+
+static void fused_with_less_shared_memory(void **state) {
   struct twins *twins = twins_open(state, LIMITS);
   cuda_of(twins->devices[GPU])->max_shared_bytes = (size_t)99 * 1024;
   for (int tokens = 1; tokens <= FUSED_MAX_TOKENS; tokens++)
     check(twins, tokens, 48, 2056, PROJECT_STORE, true, true);
 }
 
-int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(every_finish_on_ragged_shapes),
-                                     cmocka_unit_test(rows_and_columns_that_fill_no_tile),
-                                     cmocka_unit_test(a_card_with_less_shared_memory)};
+static void cublas_with_a_timed_choice(void **state) {
+  struct twins *twins = twins_open(state, LIMITS);
+  twins->devices[GPU]->tunes_kernels = true;
+  for (int round = 0; round < 2; round++) check(twins, 32, 272, 1032, PROJECT_GATE, true, true);
+}
+
+// An argument is a pattern of tests to leave out.
+int main(int argc, char **argv) {
+  if (argc > 1) cmocka_set_skip_filter(argv[1]);
+  const struct CMUnitTest tests[] = {cmocka_unit_test(fused),
+                                     cmocka_unit_test(cublas),
+                                     cmocka_unit_test(cublas_for_shapes_that_cannot_be_fused),
+                                     cmocka_unit_test(norm_alone),
+                                     cmocka_unit_test(fused_with_less_shared_memory),
+                                     cmocka_unit_test(cublas_with_a_timed_choice)};
   return twins_run(tests, COUNT_OF(tests));
 }

@@ -57,7 +57,7 @@ static void print_row(const struct bench *bench, struct row row) {
   output_json(json_pack(
       "{so ss si sb si ss si sf sf sf sf sf sf}", "model", output_string(name, strlen(name)),
       "device", group->service.ranks[0].device, "tp", group->service.rank_count, "shared_device",
-      group->placement.sharer_count > 1, "shard_of", bench->group_options.shard_of, "mode",
+      group->team.placement.sharer_count > 1, "shard_of", bench->group_options.shard_of, "mode",
       row.mode, "batch", row.batch, "context", row.context, "step_ms", row.time_s * 1e3,
       "tokens_per_s", row.token_count / row.time_s, "bytes", bytes, "read_gb_per_s",
       bench->read_bytes_per_s / 1e9, "bandwidth_share", share));
@@ -71,7 +71,7 @@ static void print_heading(const struct bench *bench) {
     printf("one rank of %d, with its collectives left out\n", bench->group_options.shard_of);
   else
     printf("--tp %d%s\n", group->service.rank_count,
-           group->placement.sharer_count > 1 ? ", the ranks sharing one device" : "");
+           group->team.placement.sharer_count > 1 ? ", the ranks sharing one device" : "");
   puts("mode       batch  context         ms   tokens/s   GB read  bandwidth");
 }
 

@@ -2,29 +2,21 @@
 #pragma once
 
 #include "worker/api/service.h"
-#include "worker/cli/sizing.h"
-#include "worker/control/spawn.h"
+#include "worker/cli/team.h"
 
 struct group {
   // For the command.
   struct service service;
   struct rank *rank; // The engine's, but for its sizes.
-  struct placement placement;
+  struct team team;
   bool has_graphs;
-  _Atomic(const char *) ready_path; // If the command sets it, a failure removes this file.
 
-  struct group_options options;
-  int own_rank;
   char *folder, *model_name;
   struct model_config config;
   struct step_limits limits;
   struct checkpoint *checkpoint;
   struct tokenizer *tokenizer;
   struct served_rank *ranks;
-  char token[SPAWN_TOKEN_BYTES];
-  struct spawned spawned;
-  struct control *control;
-  _Atomic(struct rpc_server *) server;
 };
 
 // In a follower that a leader has spawned, serves the group and exits. In any other process it

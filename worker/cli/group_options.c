@@ -9,14 +9,22 @@
 
 enum { DAY_S = 86400, MAX_PREFILL_TOKENS = 16384 };
 
+enum { TEAM_OPTION_COUNT = 6 }; // The first in the table.
+
 static const struct option OPTIONS[] = {
-    {"--model", "M", OPTION_TEXT, AT(model), 0, 0,
-     "a Hugging Face checkpoint folder, or a hub name"},
     {"--tp", "N", OPTION_INTEGER, AT(rank_count), 1, CONTROL_MAX_RANKS,
      "ranks: one process and one GPU each"},
     {"--device", "auto|cuda|cpu", OPTION_CHOICE, AT(device), 0, 0,
      "the back end; cuda never falls back"},
     {"--share-gpu", "", OPTION_FLAG, AT(shares_gpu), 0, 0, "let ranks share a GPU, for testing"},
+    {"--rank-timeout", "S", OPTION_NUMBER, AT(rank_timeout_s), 0.1, DAY_S,
+     "silence after which a rank counts as lost"},
+    {"--join-timeout", "S", OPTION_NUMBER, AT(join_timeout_s), 0.1, DAY_S,
+     "the wait for all ranks to connect"},
+    {"--step-timeout", "S", OPTION_NUMBER, AT(step_timeout_s), 0.1, DAY_S,
+     "the longest that a step may take"},
+    {"--model", "M", OPTION_TEXT, AT(model), 0, 0,
+     "a Hugging Face checkpoint folder, or a hub name"},
     {"--served-model-name", "NAME", OPTION_TEXT, AT(served_model_name), 0, 0,
      "what clients see (default: the hub name, or the folder's)"},
     {"--max-batch", "N", OPTION_INTEGER, AT(max_batch), 1, KERNELS_MAX_SINGLES,
@@ -31,15 +39,12 @@ static const struct option OPTIONS[] = {
     {"--no-graph", "", OPTION_FLAG, AT(no_graph), 0, 0, "launch every kernel eagerly"},
     {"--dump-graph", "PATH", OPTION_TEXT, AT(graph_dot_path), 0, 0,
      "draw rank 0's decode graph for Graphviz"},
-    {"--allreduce", "nccl", OPTION_CHOICE, AT(all_reduce), 0, 0, "how GPUs sum"},
+    {"--allreduce", "nccl|peer", OPTION_CHOICE, AT(all_reduce), 0, 0,
+     "how GPUs make small sums; see `bench allreduce`"},
+    {"--repeatable", "", OPTION_FLAG, AT(repeatable), 0, 0,
+     "choose no kernel by timing, so that every start rounds alike"},
     {"--random-weights", "", OPTION_FLAG, AT(random_weights), 0, 0,
      "for benchmarks: needs only config.json"},
-    {"--rank-timeout", "S", OPTION_NUMBER, AT(rank_timeout_s), 0.1, DAY_S,
-     "silence after which a rank counts as lost"},
-    {"--join-timeout", "S", OPTION_NUMBER, AT(join_timeout_s), 0.1, DAY_S,
-     "the wait for all ranks to connect"},
-    {"--step-timeout", "S", OPTION_NUMBER, AT(step_timeout_s), 0.1, DAY_S,
-     "the longest that a step may take"},
 };
 
 struct option_set group_options_init(struct group_options *options) {
@@ -51,4 +56,10 @@ struct option_set group_options_init(struct group_options *options) {
                                     .step_timeout_s = 300,
                                     .shard_of = 1};
   return OPTION_SET(OPTIONS, options);
+}
+
+struct option_set group_options_init_for_team(struct group_options *options) {
+  struct option_set set = group_options_init(options);
+  set.count = TEAM_OPTION_COUNT;
+  return set;
 }

@@ -5,13 +5,15 @@
 
 enum device_choice { CHOOSE_AUTO, CHOOSE_CUDA, CHOOSE_CPU };
 
+enum all_reduce_choice { ALL_REDUCE_NCCL, ALL_REDUCE_PEER };
+
 // A zero limit is for the group to choose.
 struct group_options {
   const char *model, *served_model_name;
   int rank_count;
-  int device; // enum device_choice
-  int all_reduce;
-  bool shares_gpu, no_graph, random_weights;
+  int device;     // enum device_choice
+  int all_reduce; // enum all_reduce_choice
+  bool shares_gpu, no_graph, repeatable, random_weights;
   int max_batch, max_context, max_queue, kv_tokens, prefill_tokens;
   double rank_timeout_s, join_timeout_s, step_timeout_s;
   const char *graph_dot_path;
@@ -23,3 +25,6 @@ struct group_options {
 
 // Sets the defaults, and returns the options that change them.
 struct option_set group_options_init(struct group_options *options);
+
+// The same, with only the options that need no model.
+struct option_set group_options_init_for_team(struct group_options *options);

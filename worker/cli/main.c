@@ -25,6 +25,8 @@ static const struct command {
     {"bench decode", bench_decode_command, "Time decode steps, with graphs and without.",
      "--model " MODEL " --batch 1,8 --context 256"},
     {"bench prefill", bench_prefill_command, "Time one prompt.", "--model " MODEL " --context 512"},
+    {"bench allreduce", bench_all_reduce_command, "Check and time each way that ranks can sum.",
+     "--tp 8"},
     {"bench serve", bench_serve_command, "Load a server over gRPC, and time what its clients see.",
      "--server 127.0.0.1:50051 --concurrency 16"},
 };
@@ -33,7 +35,7 @@ static void print_usage(void) {
   puts("Lockstep " LOCKSTEP_VERSION ": tensor-parallel LLaMA inference.\n\n"
        "usage: lockstep COMMAND [OPTIONS]\n");
   for (size_t i = 0; i < COUNT_OF(COMMANDS); i++)
-    printf("  %-15s %s\n", COMMANDS[i].name, COMMANDS[i].summary);
+    printf("  %-16s %s\n", COMMANDS[i].name, COMMANDS[i].summary);
   puts("\n`lockstep COMMAND --help` lists a command's options.");
 }
 
@@ -62,7 +64,7 @@ static bool run(int argc, char **argv, struct error *error) {
   else if (strcmp(last, "--help") == 0 || strcmp(last, "-h") == 0 || strcmp(last, "help") == 0)
     print_usage();
   else if (strcmp(argv[1], "bench") == 0)
-    return error_input(error, "say what to bench: decode, prefill or serve");
+    return error_input(error, "say what to bench: decode, prefill, allreduce or serve");
   else
     return error_input(error, "'%s' is not a command; see `lockstep --help`", argv[1]);
   return true;

@@ -97,7 +97,7 @@ bool serve_command(const struct invocation *invocation, struct error *error) {
     return false;
   }
   group_serve(group, server);
-  group->ready_path = own.ready_path;
+  group->team.ready_path = own.ready_path;
   is_serving = true;
   const char *address = rpc_server_address(server);
   if (own.ready_path &&
@@ -107,7 +107,7 @@ bool serve_command(const struct invocation *invocation, struct error *error) {
   fflush(stdout);
 
   while (sem_wait(&stop_signals) != 0) continue;
-  group->ready_path = NULL; // From here on, the file may be a successor's.
+  group->team.ready_path = NULL; // From here on, the file may be a successor's.
   if (own.ready_path) unlink(own.ready_path);
   drain(group, server, own.drain_timeout_s);
   return group_stop(group, true, error);

@@ -42,52 +42,54 @@ static void attend(const struct forward *f, const struct batch *batch, int layer
 
 static void sample(const struct forward *f, const struct forward_step *step, const void *hidden) {
   struct device *device = f->device;
-  struct collective *ranks = f->collective;
+  struct collective *collective = f->collective;
+  int rank = collective->ranks.rank, rank_count = collective->ranks.rank_count;
   const struct batch *batch = &step->batch;
   int width = f->shard.vocab_width;
   size_t outputs = (size_t)batch->output_count;
-  float *own_logits = f->logits + ranks->rank * outputs * width;
+  float *own_logits = f->logits + rank * outputs * width;
   project(f, &f->weights.head, hidden, batch->output_count, PROJECT_LOGITS, own_logits);
 
   if (step->gathers_logits) {
-    ranks->all_gather(ranks, f->logits, outputs * width * sizeof *f->logits);
-    device->kernels->sample(device, batch,
-                            &(struct logits){f->logits, ranks->rank_count, width, 0});
+    collective->all_gather(collective, f->logits, outputs * width * sizeof *f->logits);
+    device->kernels->sample(device, batch, &(struct logits){f->logits, rank_count, width, 0});
   } else {
-    struct logits own = {own_logits, 1, width, ranks->rank * width};
-    device->kernels->nominate(device, batch, &own, f->candidates + ranks->rank * outputs);
-    ranks->all_gather(ranks, f->candidates, outputs * sizeof *f->candidates);
-    device->kernels->elect(device, batch, f->candidates, ranks->rank_count);
+    struct logits own = {own_logits, 1, width, rank * width};
+    device->kernels->nominate(device, batch, &own, f->candidates + rank * outputs);
+    collective->all_gather(collective, f->candidates, outputs * sizeof *f->candidates);
+    device->kernels->elect(device, batch, f->candidates, rank_count);
   }
 }
 
 void forward_queue(const struct forward *f, const struct forward_step *step) {
   struct device *device = f->device;
+  struct collective *collective = f->collective;
   const struct batch *batch = &step->batch;
   int tokens = batch->token_count;
   size_t values = (size_t)tokens * f->config.hidden_size;
   // A rank that is alone has the whole sum, and adds it to the residual as it projects.
-  bool alone = f->collective->rank_count == 1;
-  enum projection_finish partially = alone ? PROJECT_ADD : PROJECT_STORE;
-  void *partial = alone ? f->hidden : f->partial;
+  bool alone = collective->ranks.rank_count == 1;
+  enum projection_finish as_terms = alone ? PROJECT_ADD : PROJECT_STORE;
+  void *terms = alone ? f->hidden : collective->terms;
 
   embed(f, batch);
   for (int i = 0; i < step->layer_count; i++) {
     const struct layer_weights *layer = &f->weights.layers[i];
     project(f, &layer->qkv, f->hidden, tokens, PROJECT_STORE, f->qkv);
     attend(f, batch, i);
-    project(f, &layer->out, f->attended, tokens, partially, partial);
-    collective_reduce_into(f->collective, f->hidden, partial, values);
+    project(f, &layer->out, f->attended, tokens, as_terms, terms);
+    if (!alone) collective->reduce_into(collective, f->hidden, values);
 
     project(f, &layer->gate_up, f->hidden, tokens, PROJECT_GATE, f->gated);
-    project(f, &layer->down, f->gated, tokens, partially, partial);
-    collective_reduce_into(f->collective, f->hidden, partial, values);
+    project(f, &layer->down, f->gated, tokens, as_terms, terms);
+    if (!alone) collective->reduce_into(collective, f->hidden, values);
   }
   device->kernels->checksum(device, f->checksum, f->hidden,
                             values * dtype_bytes(device->activation_dtype));
 
   if (batch->output_count == 0) return;
   if (step->selects_outputs)
-    device->kernels->select_outputs(device, batch, f->partial, f->hidden, f->config.hidden_size);
-  sample(f, step, step->selects_outputs ? f->partial : f->hidden);
+    device->kernels->select_outputs(device, batch, collective->terms, f->hidden,
+                                    f->config.hidden_size);
+  sample(f, step, step->selects_outputs ? collective->terms : f->hidden);
 }

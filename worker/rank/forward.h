@@ -14,7 +14,6 @@ struct forward {
   float *rope_frequencies;
 
   void *hidden;                 // [token][hidden_size], the same on all ranks.
-  void *partial;                // [token][hidden_size], this rank's term of an all-reduce.
   void *qkv;                    // [token][heads + 2 * KV heads][head_size]
   void *attended;               // [token][heads][head_size]
   void *gated;                  // [token][ffn_width]

@@ -105,7 +105,7 @@ static bool allocate_buffers(struct rank *rank) {
   bool enough = feeder_init(&rank->feeder, device, *limits, f->config.vocab_size);
   f->rope_frequencies = allocate(device, 1, sizeof f->config.rope_frequencies, &enough);
   f->hidden = allocate(device, f->config.hidden_size, column_bytes, &enough);
-  f->partial = allocate(device, f->config.hidden_size, column_bytes, &enough);
+
   f->qkv = allocate(device, (heads + 2 * kv_heads) * head_size, column_bytes, &enough);
   f->attended = allocate(device, heads * head_size, column_bytes, &enough);
   f->gated = allocate(device, f->shard.ffn_width, column_bytes, &enough);
@@ -172,7 +172,9 @@ static void capture_bucket(struct rank *rank, int size) {
     // One layer has all the shapes.
     capture.step.gathers_logits = tail;
     capture.step.layer_count = 1;
+    device->tunes_kernels = rank->options.tunes_kernels;
     queue_captured(&capture);
+    device->tunes_kernels = false;
     capture.step.layer_count = rank->forward.config.layer_count;
     const char *dot_path = size == 1 && !tail ? rank->options.graph_dot_path : NULL;
     rank->graphs[size].by_tail[tail] = device->capture(device, queue_captured, &capture, dot_path);
@@ -182,22 +184,17 @@ static void capture_bucket(struct rank *rank, int size) {
 
 void rank_connect(struct rank *rank, struct collective *collective) {
   const struct step_limits *limits = &rank->options.limits;
-  size_t hidden_size = (size_t)rank->forward.config.hidden_size;
+
   rank->forward.collective = collective;
   rank->watchdog = watchdog_start(collective, rank->options.step_timeout_s);
   watchdog_feed(rank->watchdog, true);
-  collective_verify(collective, rank->forward.partial, hidden_size,
-                    hidden_size * limits->token_count);
+  collective_verify(collective, rank->forward.hidden, (size_t)rank->forward.config.hidden_size);
   if (rank->options.captures_graphs) {
     rank->graphs = NEW(struct graph_pair, limits->slot_count + 1);
     for (int size = 1; size <= limits->slot_count; size++)
       if (step_bucket(limits, size) == size) capture_bucket(rank, size);
   }
   watchdog_feed(rank->watchdog, false);
-}
-
-const char *rank_device_name(const struct rank *rank) {
-  return rank->forward.device->name;
 }
 
 struct rank_sizes rank_sizes(const struct rank *rank) {
@@ -224,13 +221,9 @@ bool rank_allocate_kv(struct rank *rank, int page_count, struct error *error) {
 }
 
 void rank_free(struct rank *rank) {
-  struct forward *f = &rank->forward;
-  f->device->adopt(f->device);
+
   if (rank->watchdog) watchdog_stop(rank->watchdog);
-  if (rank->graphs) f->device->drop_graphs(f->device);
-  if (f->collective) f->collective->close(f->collective);
-  f->device->close(f->device);
-  weights_free(&f->weights);
+  weights_free(&rank->forward.weights);
   feeder_free(&rank->feeder);
   free(rank->graphs);
   free(rank);
@@ -292,7 +285,7 @@ double rank_measure_read_bandwidth(struct rank *rank) {
     double started_s = clock_now_s();
     // The sum goes to a buffer that is idle between steps.
     for (int pass = 0; pass < PASSES; pass++)
-      device->kernels->checksum(device, f->partial, f->weights.memory, f->weights.bytes);
+      device->kernels->checksum(device, f->hidden, f->weights.memory, f->weights.bytes);
     device_synchronize(device);
     double rate = PASSES * (double)f->weights.bytes / (clock_now_s() - started_s);
     best = MAX(best, rate);

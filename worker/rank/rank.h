@@ -12,6 +12,7 @@ struct rank_options {
   struct step_limits limits;
   int device_sharers; // Ranks that draw on the same memory, this one included.
   bool captures_graphs;
+  bool tunes_kernels;         // By timing them, for the graphs.
   const char *graph_dot_path; // Where to draw the graph of one sequence, or NULL.
   double step_timeout_s;
 };
@@ -31,11 +32,12 @@ struct rank;
 // Refuses a shard that the device has no room for, and names a group size that would fit.
 bool rank_check_fit(struct device *device, const struct rank_options *options, struct error *error);
 
-// Takes over `device`, also when it fails and returns NULL.
+// The device's memory stays taken until it is closed. Returns NULL on error.
 struct rank *rank_load(struct device *device, const struct rank_options *options,
                        const struct checkpoint *checkpoint, struct error *error);
 
-// Takes over `collective`, checks it, and captures the graphs. All ranks do this together.
+// Checks `collective`, which must have room for the hidden states of a full step, and captures the
+// graphs. All ranks do this together.
 void rank_connect(struct rank *rank, struct collective *collective);
 
 // The KV pages that fit in this rank's share of the memory that is free now.
@@ -51,7 +53,6 @@ struct step_result rank_collect(struct rank *rank);
 int rank_steps_in_flight(const struct rank *rank);
 struct rank_counters rank_counters(const struct rank *rank);
 
-const char *rank_device_name(const struct rank *rank);
 struct rank_sizes rank_sizes(const struct rank *rank);
 
 // Times plain reads of the weights, in bytes a second. No step may be in flight.

@@ -22,7 +22,8 @@ static void *watch(void *argument) {
   struct watchdog *watchdog = argument;
   pthread_mutex_lock(&watchdog->lock);
   while (!watchdog->stopping) {
-    const char *failure = watchdog->collective->failure(watchdog->collective);
+    struct collective *collective = watchdog->collective;
+    const char *failure = collective->failure ? collective->failure(collective) : NULL;
     if (failure) fatal("a collective has failed: %s", failure);
     if (clock_now_s() > watchdog->deadline_s)
       fatal("a step has not finished within %g s; raise --step-timeout if it is merely slow",
