@@ -57,9 +57,9 @@ static void note_tokens(struct load *load, struct stream *stream, size_t count) 
     load->steady_tokens += (double)count;
   }
   // Tokens that come in one message count as the client sees them: one gap, then none.
-  for (size_t i = 0; i < count; i++, gap_s = 0) {
+  for (size_t i = 0; i < count; i++) {
     struct times *times = stream->is_streaming ? &load->between_tokens_s : &load->first_token_s;
-    array_push(times, gap_s);
+    array_push(times, i == 0 ? gap_s : 0);
     load->streaming_count += !stream->is_streaming;
     stream->is_streaming = true;
   }

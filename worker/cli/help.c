@@ -34,8 +34,8 @@ void help_print(const struct invocation *invocation, const struct option_set *se
 }
 
 static int edit_distance(const char *known, const char *typed, int typed_size) {
-  int row[MAX_NAME_BYTES + 1];
-  for (int j = 0; j <= typed_size; j++) row[j] = j;
+  int row[MAX_NAME_BYTES + 1] = {0};
+  for (int j = 1; j <= typed_size; j++) row[j] = j;
   for (int i = 1; known[i - 1]; i++) {
     int diagonal = row[0]++;
     for (int j = 1; j <= typed_size; j++) {

@@ -39,23 +39,25 @@ static void print_usage(void) {
   puts("\n`lockstep COMMAND --help` lists a command's options.");
 }
 
-// The arguments after `name`'s words, or NULL if they do not start with those.
-static char **after_name(const char *name, char **arguments) {
-  for (; *name; arguments++) {
+// The number of words in `name`, or 0 if the arguments do not start with those.
+static int match_name(const char *name, char **arguments) {
+  int count = 0;
+  while (*name) {
+    const char *word = arguments[count++];
     size_t size = strcspn(name, " ");
-    if (!*arguments || strlen(*arguments) != size || strncmp(*arguments, name, size) != 0)
-      return NULL;
+    if (!word || strlen(word) != size || strncmp(word, name, size) != 0) return 0;
     name += size + (name[size] == ' ');
   }
-  return arguments;
+  return count;
 }
 
 static bool run(int argc, char **argv, struct error *error) {
   for (const struct command *command = COMMANDS; command < COMMANDS + COUNT_OF(COMMANDS);
        command++) {
+    int word_count = match_name(command->name, argv + 1);
     struct invocation invocation = {command->name, command->summary, command->example,
-                                    after_name(command->name, argv + 1), argv};
-    if (invocation.arguments) return command->run(&invocation, error);
+                                    argv + 1 + word_count, argv};
+    if (word_count) return command->run(&invocation, error);
   }
   const char *last = argv[argc - 1];
   if (argc == 1) return error_input(error, "no command given; see `lockstep --help`");

@@ -36,12 +36,12 @@ struct control *control_open(const struct control_options *options, struct error
 // The leader says stop and waits briefly for its followers to leave. A follower leaves.
 void control_close(struct control *control);
 
-// See struct transport; `control` is a struct control.
-void control_gather(void *control, const void *own, size_t bytes, void *all);
-void control_broadcast(void *control, void *data, size_t bytes);
+// See struct transport; `context` is a struct control.
+void control_gather(void *context, const void *own, size_t bytes, void *all);
+void control_broadcast(void *context, void *data, size_t bytes);
 
 // Tells the other ranks why this one is about to exit.
-void control_report_failure(struct control *control, const char *message);
+void control_report_failure(struct control *control, const char *why);
 
 // For the leader.
 const char *control_address(const struct control *control);

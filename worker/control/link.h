@@ -35,8 +35,8 @@ struct control {
 };
 
 // The handlers of a stream whose context is its link.
-void link_on_message(void *link, struct rpc_call *call, void *message);
-void link_on_close(void *link, struct rpc_call *call, enum rpc_code code, const char *why);
+void link_on_message(void *context, struct rpc_call *call, void *incoming);
+void link_on_close(void *context, struct rpc_call *call, enum rpc_code code, const char *why);
 
 // Waits for the lane's next message, which the caller frees.
 ControlMessage *link_receive(struct link *link, enum lane lane);
