@@ -27,7 +27,7 @@ def test_a_crowd_gets_what_each_gets_alone(tp, model, alone):
     with Group(model, tp=tp, kv_tokens=traffic.ROOMY_KV_TOKENS) as group:
         rush = traffic.rush(group.client, traffic.crowd(), lambda rush: rush.most_running > 16)
     assert_same(rush.completions, alone)
-    assert rush.prefix_hits() >= 16
+    assert rush.prefix_hits() >= 16 and rush.preemptions_seen == 0
 
 
 @pytest.mark.parametrize("tp", [1, 2])

@@ -33,7 +33,7 @@ def test_cancel_while_preempted(long_model):
         status = client.status()
         nearly_all = status.kv_tokens_total - status.kv_tokens_used - 1000
         younger = client.start_streaming(endless(random_prompt(nearly_all)))
-        client.wait_for_load(1, waiting=1)
+        assert client.wait_for_load(1, waiting=1).preemptions == 1
         younger.cancel()
         client.wait_for_load(1)
         older.cancel()

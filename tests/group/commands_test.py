@@ -131,7 +131,7 @@ def test_status(model):
         assert str(rank.pid) in table and rank.device in table
     for name in set(answer.DESCRIPTOR.fields_by_name) - {"ranks"}:
         assert printed[name] == getattr(answer, name)
-    assert "tiny" in table and "0 of 2048 tokens" in table
+    assert "tiny" in table and "0 of 2048 tokens used, 0 preemptions" in table
 
 
 @pytest.mark.parametrize("text", ["", "the thing é\n"])

@@ -52,22 +52,18 @@ class Rush:
 
 
 def _rush_once(client, requests):
-    streams = [client.start(each) for each in requests]
     result, before = Rush([]), client.status()
-    while before.running_requests + before.waiting_requests:
-        now = client.status()
+    streams = [client.start(each) for each in requests]
+    while (now := client.status()).running_requests + now.waiting_requests:
         result.most_running = max(result.most_running, now.running_requests)
-        # Once the oldest has ended nobody is still arriving, and only preemption adds to the queue.
-        if before.running_requests + before.waiting_requests < len(requests) - 1:
-            result.preemptions_seen += max(now.waiting_requests - before.waiting_requests, 0)
-        before = now
     result.completions = [finish(stream) for stream in streams]
     client.assert_all_pages_return()
+    result.preemptions_seen = client.status().preemptions - before.preemptions
     return result
 
 
 def rush(client, requests, until):
-    """Sends all requests at once. Polling can miss what `until` looks for, so it tries again."""
+    """Sends all requests at once. Their overlap depends on timing, so `until` gets a few tries."""
     for _ in range(ATTEMPTS):
         result = _rush_once(client, requests)
         if until(result):

@@ -68,6 +68,7 @@ static void on_get_status(void *context, struct rpc_call *call, void *message) {
   status.waiting_requests = (uint32_t)load.waiting_requests;
   status.kv_tokens_total = load.kv_tokens_total;
   status.kv_tokens_used = load.kv_tokens_used;
+  status.preemptions = load.preemptions;
   status.ranks = NEW(Lockstep__V1__Rank *, service->rank_count);
   for (int i = 0; i < service->rank_count; i++) {
     Lockstep__V1__Rank *rank = status.ranks[status.n_ranks++] = &ranks[i];

@@ -166,7 +166,8 @@ struct engine_load engine_load(struct engine *engine) {
                                  engine->load.waiting_count + (int)engine->arrivals.count,
                              .kv_tokens_total = (uint64_t)engine->options.page_count * PAGE_TOKENS,
                              .kv_tokens_used = (uint64_t)engine->load.held_pages * PAGE_TOKENS,
-                             .steps = engine->steps};
+                             .steps = engine->steps,
+                             .preemptions = engine->load.preemptions};
   pthread_mutex_unlock(&engine->lock);
   return load;
 }

@@ -17,7 +17,7 @@ enum engine_admission { ENGINE_ACCEPTED, ENGINE_QUEUE_FULL, ENGINE_DRAINING };
 struct engine_load {
   int running_requests, waiting_requests;
   uint64_t kv_tokens_total, kv_tokens_used;
-  uint64_t steps;
+  uint64_t steps, preemptions;
 };
 
 struct engine;

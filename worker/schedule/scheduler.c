@@ -21,7 +21,7 @@ struct scheduler {
   struct sequences running, waiting; // Oldest first, and all that run are older than all that wait.
   int waiting_count;
   struct ARRAY_OF(int) free_slots;
-  uint64_t planned_steps, accepted_steps;
+  uint64_t planned_steps, accepted_steps, preemptions;
   struct claims claims[STEPS_IN_FLIGHT];
 };
 
@@ -103,6 +103,7 @@ static bool make_room(struct scheduler *scheduler, struct sequence *sequence) {
     youngest->state = SEQUENCE_WAITING;
     TAILQ_INSERT_HEAD(&scheduler->waiting, youngest, in_queue);
     scheduler->waiting_count++;
+    scheduler->preemptions++;
     if (youngest == sequence) return false;
   }
   sequence_take_pages(sequence, scheduler->pool);
@@ -206,6 +207,7 @@ struct scheduler_load scheduler_load(const struct scheduler *scheduler) {
       .running_count = scheduler->limits.slot_count - (int)scheduler->free_slots.count,
       .waiting_count = scheduler->waiting_count,
       .held_pages = scheduler->page_count - kv_pool_available(scheduler->pool),
+      .preemptions = scheduler->preemptions,
   };
 }
 

@@ -12,6 +12,7 @@
 struct scheduler_load {
   int running_count, waiting_count;
   int held_pages;
+  uint64_t preemptions; // So far.
 };
 
 struct scheduler;
