@@ -1,6 +1,7 @@
 """Draining, and ranks that die or fall silent."""
 
 import os
+import queue
 import signal
 import socket
 import time
@@ -8,7 +9,7 @@ import time
 import pytest
 from grpc import StatusCode
 
-from tests.support.client import endless, failure, finish, wait_until
+from tests.support.client import SERVICE, endless, failure, finish, wait_until
 from tests.support.program import Group, children, cpu_time_s, is_alive, spawn
 
 
@@ -37,6 +38,24 @@ def test_a_signal_lets_accepted_requests_finish(number, signalled, long_model, t
         # The leader exits with 0 only if every follower has.
         assert group.wait() == 0
         assert not any(map(is_alive, pids))
+
+
+def test_a_call_that_begins_during_the_drain_does_not_prolong_it(long_model):
+    with Group(long_model, drain_timeout=600) as group:
+        client, nothing = group.client, queue.Queue()
+        running = client.start_streaming(endless())
+        group.process.terminate()
+        wait_until(lambda: "draining" in group.log())
+        assert client.status().running_requests == 1
+        # Its request never comes, so it stands for polls that always overlap.
+        poll = client.channel.stream_unary(SERVICE + "GetStatus").future(iter(nothing.get, None))
+        try:
+            assert client.status().running_requests == 1
+            running.cancel()
+            assert group.wait() == 0
+            assert poll.code() == StatusCode.UNAVAILABLE
+        finally:
+            nothing.put(None)
 
 
 def test_the_drain_has_a_time_limit(long_model):

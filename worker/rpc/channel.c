@@ -59,8 +59,7 @@ struct rpc_call *rpc_channel_call(struct rpc_channel *channel, const struct rpc_
 void rpc_channel_free(struct rpc_channel *channel) {
   struct rpc_poller *poller = &channel->poller;
   pthread_mutex_lock(&poller->lock);
-  for (struct rpc_call *call = LIST_FIRST(&poller->calls); call; call = LIST_NEXT(call, in_poller))
-    grpc_call_cancel(call->grpc, NULL);
+  FOR_CALLS(call, poller) grpc_call_cancel(call->grpc, NULL);
   pthread_mutex_unlock(&poller->lock);
   rpc_poller_stop(poller);
   grpc_channel_destroy(channel->grpc);

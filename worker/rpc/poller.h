@@ -26,9 +26,15 @@ struct rpc_poller {
   LIST_HEAD(, rpc_call) calls;
 };
 
+// With the poller's lock held.
+#define FOR_CALLS(call, poller)                                                                    \
+  for (struct rpc_call *call = LIST_FIRST(&(poller)->calls); call;                                 \
+       call = LIST_NEXT(call, in_poller))
+
 struct rpc_call {
   struct rpc_poller *poller;
   LIST_ENTRY(rpc_call) in_poller;
+  bool is_awaited; // Guarded by the poller's lock.
   atomic_int holders;
   grpc_call *grpc;
   bool is_client;

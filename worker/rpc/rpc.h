@@ -57,8 +57,8 @@ void rpc_server_start(struct rpc_server *server, const struct rpc_method *method
                       size_t method_count, void *context);
 // Finishes every open and future call with this status, and waits briefly for it to go out.
 void rpc_server_refuse_all(struct rpc_server *server, enum rpc_code code, const char *why);
-// Waits until no call is open, or returns false at the deadline.
-bool rpc_server_await_idle(struct rpc_server *server, double deadline_s);
+// Waits until the calls that are open now have ended, or until the deadline.
+void rpc_server_await_open_calls(struct rpc_server *server, double deadline_s);
 // Cancels what is still open, and waits until every call has been released.
 void rpc_server_free(struct rpc_server *server);
 

@@ -134,20 +134,20 @@ void rpc_server_start(struct rpc_server *server, const struct rpc_method *method
   pthread_mutex_unlock(&server->poller.lock);
 }
 
-static bool has_open_call(struct rpc_poller *poller) {
-  for (struct rpc_call *call = LIST_FIRST(&poller->calls); call; call = LIST_NEXT(call, in_poller))
-    if (rpc_call_is_open(call)) return true;
+static bool has_awaited_call(struct rpc_poller *poller) {
+  FOR_CALLS(call, poller) {
+    if (call->is_awaited && rpc_call_is_open(call)) return true;
+  }
   return false;
 }
 
-bool rpc_server_await_idle(struct rpc_server *server, double deadline_s) {
+void rpc_server_await_open_calls(struct rpc_server *server, double deadline_s) {
   struct rpc_poller *poller = &server->poller;
   pthread_mutex_lock(&poller->lock);
-  while (has_open_call(poller) && clock_wait_until(&poller->changed, &poller->lock, deadline_s))
+  FOR_CALLS(call, poller) call->is_awaited = rpc_call_is_open(call);
+  while (has_awaited_call(poller) && clock_wait_until(&poller->changed, &poller->lock, deadline_s))
     continue;
-  bool idle = !has_open_call(poller);
   pthread_mutex_unlock(&poller->lock);
-  return idle;
 }
 
 void rpc_server_refuse_all(struct rpc_server *server, enum rpc_code code, const char *why) {
@@ -155,10 +155,9 @@ void rpc_server_refuse_all(struct rpc_server *server, enum rpc_code code, const 
   pthread_mutex_lock(&poller->lock);
   server->refusal_code = code;
   snprintf(server->refusal, sizeof server->refusal, "%s", why);
-  for (struct rpc_call *call = LIST_FIRST(&poller->calls); call; call = LIST_NEXT(call, in_poller))
-    rpc_call_finish(call, code, "%s", why);
+  FOR_CALLS(call, poller) rpc_call_finish(call, code, "%s", why);
   pthread_mutex_unlock(&poller->lock);
-  rpc_server_await_idle(server, clock_now_s() + REFUSAL_WAIT_S);
+  rpc_server_await_open_calls(server, clock_now_s() + REFUSAL_WAIT_S);
 }
 
 static void handle_shut_down(struct rpc_event *event, bool succeeded) {
