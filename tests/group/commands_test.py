@@ -11,6 +11,7 @@ from tests.support.client import endless
 from tests.support.program import Group, error_line, is_alive, lockstep
 
 SERVE = ["serve", "--device", "cpu", "--listen", "127.0.0.1:0"]
+BENCHES = ["bench decode", "bench prefill", "bench allreduce", "bench serve"]
 
 
 def output(*arguments, **keywords):
@@ -23,12 +24,15 @@ def json_lines(*arguments):
     return [json.loads(line) for line in output(*arguments, "--json").splitlines()]
 
 
-@pytest.mark.parametrize(
-    "command", ["serve", "generate", "status", "tokenize", "bench decode", "bench serve"]
-)
+@pytest.mark.parametrize("command", ["serve", "generate", "status", "tokenize", *BENCHES])
 def test_help(command):
     assert command in output("--help")
     assert f"example: lockstep {command} --" in output(*command.split(), "--help")
+
+
+def test_help_shows_the_defaults_whatever_comes_before_it():
+    assert output(*SERVE, "--tp", 4, "--no-graph", "--colour", "-h") == output("serve", "--help")
+    assert "--server" in error_line(lockstep("generate", "--prompt", "--help"), 2)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ void help_print(const struct invocation *invocation, const struct option_set *se
   printf("%s\n\nexample: lockstep %s %s\n", invocation->summary, invocation->name,
          invocation->example);
   for (const struct option_set *set = sets; set < sets + set_count; set++) {
-    putchar('\n');
+    if (set->count) putchar('\n');
     for (const struct option *option = set->options; option < set->options + set->count; option++) {
       int used = printf("  %s %s", option->name, option->value_name);
       printf("%*s %s", MAX(NAME_COLUMNS - used, 0), "", option->help);

@@ -88,14 +88,27 @@ static const struct option *find(const struct option_set *sets, size_t set_count
   return NULL;
 }
 
+// An option's value, as in `--prompt -h`, does not count.
+static bool asks_for_help(char **arguments, const struct option_set *sets, size_t set_count) {
+  for (bool is_value = false; *arguments; arguments++) {
+    const char *name = is_value ? "" : *arguments;
+    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0) return true;
+    void *field;
+    const struct option *option = find(sets, set_count, name, strlen(name), &field);
+    is_value = option && option->kind != OPTION_FLAG;
+  }
+  return false;
+}
+
 bool options_parse(const struct invocation *invocation, const struct option_set *sets,
                    size_t set_count, struct error *error) {
+  // Before any option is read, while the fields still hold their defaults.
+  if (asks_for_help(invocation->arguments, sets, set_count)) {
+    help_print(invocation, sets, set_count);
+    exit(0);
+  }
   for (char **argument = invocation->arguments; *argument; argument++) {
     const char *name = *argument;
-    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0) {
-      help_print(invocation, sets, set_count);
-      exit(0);
-    }
     int size = (int)strcspn(name, "=");
     void *field;
     const struct option *option = find(sets, set_count, name, (size_t)size, &field);
