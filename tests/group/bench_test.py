@@ -66,3 +66,17 @@ def test_serve_at_a_rate(own_group):
 def test_serve_fails_if_a_call_does(group):
     result = lockstep("bench", "serve", "--server", group.address, "--prompt-tokens", 2000)
     assert "1024" in error_line(result, 2)
+
+
+@pytest.mark.parametrize(("options", "tp"), [([], 2), (["--tp", 3], 3)])
+def test_allreduce(options, tp):
+    arguments = ["allreduce", "--device", "cpu", "--kib", "1,300", *options]
+    table = rows(*arguments)
+    assert [row["bytes"] for row in table] == [1 << 10, 300 << 10]
+    assert all((row["tp"], row["path"]) == (tp, "gRPC") for row in table)
+    assert all(row["shared_device"] and row["time_us"] > 0 for row in table)
+    assert bench(*arguments).count("gRPC") == len(table)
+
+
+def test_allreduce_needs_two_ranks():
+    assert "--tp 2" in error_line(lockstep("bench", "allreduce", "--device", "cpu", "--tp", 1), 2)
