@@ -2,7 +2,8 @@
 //
 // They are polled on a thread of their own, so a rank that loads or computes is not taken for dead.
 // Losing a stream before the leader says stop is fatal, with a message that names the rank; that is
-// what ends the waits below. The calls come from one thread at a time.
+// what ends the waits below. A follower that is told to stop while it waits for data exits with
+// status 1. The calls come from one thread at a time.
 #pragma once
 
 #include "worker/base/error.h"

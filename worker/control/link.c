@@ -1,5 +1,7 @@
 #include "worker/control/link.h"
 
+#include <unistd.h>
+
 static char *name_of(const struct link *link) {
   if (link->rank == 0) return string_format("rank 0 at %s", link->control->options.leader_address);
   return string_format("rank %d on %s (pid %d)", link->rank, link->member.host, link->member.pid);
@@ -38,7 +40,11 @@ void link_on_close(void *context, struct rpc_call *call, enum rpc_code code, con
 ControlMessage *link_receive(struct link *link, enum lane lane) {
   struct control *control = link->control;
   pthread_mutex_lock(&control->lock);
-  while (link->lanes[lane].count == 0) pthread_cond_wait(&control->changed, &control->lock);
+  while (link->lanes[lane].count == 0) {
+    // Nothing follows a stop. The leader has given up on the start, and it says why.
+    if (control->stopping) _exit(ERROR_FAILURE);
+    pthread_cond_wait(&control->changed, &control->lock);
+  }
   ControlMessage **waiting = link->lanes[lane].items, *message = waiting[0];
   memmove(waiting, waiting + 1, --link->lanes[lane].count * sizeof(ControlMessage *));
   pthread_mutex_unlock(&control->lock);
