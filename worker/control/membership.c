@@ -1,4 +1,5 @@
 // Joining a group, and leaving it.
+#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -9,7 +10,6 @@
 
 #define JOIN_PATH "/lockstep.control.Control/Join"
 
-enum { MAX_MESSAGE_BYTES = 1 << 30 };
 static const double LEAVE_WAIT_S = 5, LAST_WORDS_WAIT_S = 0.2;
 
 static const struct rpc_method JOINED = {.path = JOIN_PATH,
@@ -101,7 +101,7 @@ struct control *control_open(const struct control_options *options, struct error
   self->pid = getpid();
 
   struct rpc_options rpc = {.thread_count = 1,
-                            .max_message_bytes = MAX_MESSAGE_BYTES,
+                            .max_message_bytes = INT_MAX,
                             .peer_timeout_s = options->rank_timeout_s,
                             .secret = options->token,
                             .bypasses_proxy = true};

@@ -114,6 +114,7 @@ static bool make_room(struct scheduler *scheduler, struct sequence *sequence) {
 static struct sequence *admit(struct scheduler *scheduler, struct step_plan *plan) {
   struct sequence *sequence = TAILQ_FIRST(&scheduler->waiting);
   if (!sequence || !scheduler->free_slots.count || sequence->outputs_in_flight) return NULL;
+  if (plan->marks.count >= SCHEDULER_ENOUGH_MARKS) return NULL;
   sequence_reuse_pages(sequence, scheduler->pool);
   int missing = sequence_missing_pages(sequence);
   // Leaves each running sequence its next page, or this one would soon be preempted.
