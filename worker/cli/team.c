@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "worker/base/clock.h"
+#include "worker/base/deadline.h"
 #include "worker/base/log.h"
 #include "worker/base/thread_pool.h"
 
@@ -92,9 +93,18 @@ void team_open_collective(struct team *team, size_t max_count) {
     team->collective = host_collective_open(team->device, ranks, max_count);
     return;
   }
+  struct deadline *deadline =
+      deadline_start(team->options.join_timeout_s, "connecting the GPUs (see --join-timeout)");
   team->collective = nccl_collective_open(team->device, ranks, max_count);
   if (team->options.all_reduce == ALL_REDUCE_PEER)
     team->collective = peer_collective_open(team->collective, team->placement.sharer_count > 1);
+  deadline_meet(deadline);
+}
+
+static void close_collective(struct collective *collective) {
+  struct deadline *deadline = deadline_start(EXIT_WAIT_S, "disconnecting from the other ranks");
+  collective->close(collective);
+  deadline_meet(deadline);
 }
 
 bool team_close(struct team *team) {
@@ -105,7 +115,7 @@ bool team_close(struct team *team) {
   if (device) {
     device->adopt(device);
     if (device->drop_graphs) device->drop_graphs(device);
-    if (collective) collective->close(collective);
+    if (collective) close_collective(collective);
     device->close(device);
   }
   // Followers that never got as far as summing have nothing to wind down.
