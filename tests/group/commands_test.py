@@ -55,6 +55,8 @@ def test_help_shows_the_defaults_whatever_comes_before_it():
         (["serve", "--model", "MODEL", "--listen", "127.0.0.1"], "HOST:PORT"),
         (["generate", "--model", "MODEL"], "--prompt"),
         (["generate", "--prompt", "a"], "--server"),
+        (["status", "--server", "127.0.0.1"], "HOST:PORT"),
+        (["status", "--server", "http://127.0.0.1:0"], "HOST:PORT"),
         (["tokenize"], "--model"),
     ],
     ids=str,

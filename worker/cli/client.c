@@ -29,6 +29,8 @@ static bool start_own_group(struct client *client, char **argv, struct error *er
 bool client_open(struct client *client, char **argv, struct error *error) {
   if (!client->server == !client->group_options.model)
     return error_input(error, "give either --model or --server");
+  if (client->server && !rpc_check_address(client->server, error))
+    return error_prefix(error, "--server");
   if (!(client->server ? api_key_read(&client->key, error) : start_own_group(client, argv, error)))
     return false;
   struct rpc_options options = {.thread_count = 1,

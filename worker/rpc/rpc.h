@@ -47,6 +47,9 @@ struct rpc_options {
   bool bypasses_proxy;   // Ignores http_proxy and its like.
 };
 
+// Refuses all but HOST:PORT. gRPC would take a missing port for 443, and a URL for a host's name.
+bool rpc_check_address(const char *address, struct error *error);
+
 // Binds HOST:PORT, and answers RPC_UNAVAILABLE until it is started. Returns NULL on error.
 struct rpc_server *rpc_server_bind(const char *address, struct rpc_options options,
                                    struct error *error);

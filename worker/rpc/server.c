@@ -37,11 +37,14 @@ static int add_port(grpc_server *server, const char *address) {
 #endif
 }
 
-static bool is_host_and_port(const char *address) {
-  const char *colon = strrchr(address, ':');
-  if (!colon || colon == address || !colon[1]) return false;
-  return strspn(colon + 1, "0123456789") == strlen(colon + 1) &&
-         strtol(colon + 1, NULL, 10) <= MAX_PORT;
+bool rpc_check_address(const char *address, struct error *error) {
+  const char *colon = strrchr(address, ':'), *port = colon ? colon + 1 : "";
+  bool has_host = colon != address && !strchr(address, '/');
+  bool has_port =
+      *port && strspn(port, "0123456789") == strlen(port) && strtol(port, NULL, 10) <= MAX_PORT;
+  return (has_host && has_port) ||
+         error_input(error, "'%s' is not HOST:PORT, such as 127.0.0.1:50051 or [::1]:50051",
+                     address);
 }
 
 static bool is_authorized(const struct rpc_call *call) {
@@ -94,10 +97,7 @@ static void handle_accepted(struct rpc_event *event, bool succeeded) {
 
 struct rpc_server *rpc_server_bind(const char *address, struct rpc_options options,
                                    struct error *error) {
-  if (!is_host_and_port(address)) {
-    error_input(error, "'%s' is not HOST:PORT, such as 127.0.0.1:50051 or [::]:50051", address);
-    return NULL;
-  }
+  if (!rpc_check_address(address, error)) return NULL;
   struct rpc_server *server = NEW(struct rpc_server, 1);
   rpc_poller_start(&server->poller, options);
   grpc_arg storage[RPC_MAX_ARGUMENTS];
