@@ -27,6 +27,7 @@ def json_lines(*arguments):
 @pytest.mark.parametrize("command", ["serve", "generate", "status", "tokenize", *BENCHES])
 def test_help(command):
     assert command in output("--help")
+    assert output("help", *command.split()) == output("--help")
     assert f"example: lockstep {command} --" in output(*command.split(), "--help")
 
 

@@ -63,7 +63,7 @@ static bool run(int argc, char **argv, struct error *error) {
   if (argc == 1) return error_input(error, "no command given; see `lockstep --help`");
   if (strcmp(last, "--version") == 0)
     puts("lockstep " LOCKSTEP_VERSION);
-  else if (strcmp(last, "--help") == 0 || strcmp(last, "-h") == 0 || strcmp(last, "help") == 0)
+  else if (strcmp(last, "--help") == 0 || strcmp(last, "-h") == 0 || strcmp(argv[1], "help") == 0)
     print_usage();
   else if (strcmp(argv[1], "bench") == 0)
     return error_input(error, "say what to bench: decode, prefill, allreduce or serve");
