@@ -140,7 +140,7 @@ template <int HEAD>
 static void launch_head(cuda_device *cuda, const batch *batch, const attention *op) {
   dim3 grid(op->head_count, CEIL_DIV(batch->longest_chunk, QUERIES), batch->chunk_count);
   // A card with no room for the queries has no warpgroups either.
-  size_t shared_bytes = MIN(sizeof(workspace<__half, HEAD>), cuda->max_shared_bytes);
+  size_t shared_bytes = MIN(sizeof(workspace<__half, HEAD>), cuda->block_shared_bytes);
   WITH_ACTIVATION_TYPE(
       cuda, launch<attend_kernel<T, HEAD>>(cuda, grid, WARPS * WARP, shared_bytes, *batch, *op));
 }

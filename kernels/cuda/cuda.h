@@ -15,6 +15,7 @@ void cuda_check(cudaError_t status, const char *call);
 
 enum {
   FUSED_MAX_TOKENS = 16, // Above this, cuBLASLt projects.
+  ONE_TOKEN_MAX_COLUMNS = 8192,
   SPAN_MAX_HEADS = 16,   // Query heads that one block of decode attention serves.
   SPAN_RECORD_EXTRA = 4, // A record is a head's weighted values, then its maximum and sum, padded.
   SAMPLER_MAX_BLOCKS = 128, // For one output.
@@ -46,8 +47,8 @@ struct cuda_device {
   struct device device;
   cudaStream_t stream;
   int sm_count;
-  size_t max_shared_bytes; // For one block.
-  bool has_dependent_launch;
+  size_t sm_shared_bytes, block_shared_bytes; // The most shared memory that each can have.
+  bool is_hopper_or_later;                    // With dependent launch and bulk copies.
   bool next_may_overlap; // Whether the next kernel may start before the last one ends.
 
   // Scratch memory.
@@ -90,8 +91,10 @@ void cuda_sample(struct device *device, const struct batch *batch, const struct 
 // Leaves each output's filter in its scratch, unless its temperature is zero.
 void cuda_filter(struct cuda_device *cuda, const struct batch *batch, const struct logits *logits);
 
-// The parts of `project`. The fused kernel needs rows in pairs and columns in eights.
-void cuda_project_fused(struct cuda_device *cuda, const struct projection *op);
+// The parts of `project`. The fused kernels need rows in pairs and columns in eights. That for one
+// token also needs Hopper, and at most ONE_TOKEN_MAX_COLUMNS.
+void cuda_project_one(struct cuda_device *cuda, const struct projection *op);
+void cuda_project_few(struct cuda_device *cuda, const struct projection *op);
 void cuda_rms_norm(struct cuda_device *cuda, void *out, const struct projection *op);
 void cuda_gate(struct cuda_device *cuda, void *out, const void *in, size_t out_count);
 

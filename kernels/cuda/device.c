@@ -4,7 +4,7 @@
 #include "kernels/cuda/cuda.h"
 #include "worker/base/array.h"
 
-enum { MIN_COMPUTE_MAJOR = 8, DEPENDENT_LAUNCH_MAJOR = 9 };
+enum { MIN_COMPUTE_MAJOR = 8, HOPPER_MAJOR = 9 };
 
 struct gpu {
   struct cuda_device cuda;
@@ -162,8 +162,9 @@ struct device *cuda_device_open(enum dtype checkpoint_dtype, int ordinal, struct
   snprintf(gpu->cuda.device.name, DEVICE_NAME_BYTES, "cuda:%d (%.96s)", ordinal, properties.name);
   gpu->ordinal = ordinal;
   gpu->cuda.sm_count = properties.multiProcessorCount;
-  gpu->cuda.max_shared_bytes = properties.sharedMemPerBlockOptin;
-  gpu->cuda.has_dependent_launch = properties.major >= DEPENDENT_LAUNCH_MAJOR;
+  gpu->cuda.sm_shared_bytes = properties.sharedMemPerMultiprocessor;
+  gpu->cuda.block_shared_bytes = properties.sharedMemPerBlockOptin;
+  gpu->cuda.is_hopper_or_later = properties.major >= HOPPER_MAJOR;
   CUDA_CHECK(cudaStreamCreateWithFlags(&gpu->cuda.stream, cudaStreamNonBlocking));
   // The next step is already queued while the host waits, so it can afford to sleep.
   for (int i = 0; i < DEVICE_FENCES; i++)

@@ -36,11 +36,19 @@ static bool reserve(struct device *device, const struct kernel_limits *limits,
          error_failure(error, "%s has too little memory for the kernels' scratch", device->name);
 }
 
+static bool suits_short_blocks(const struct cuda_device *cuda, const struct projection *op) {
+  enum { FEW_ROWS = 1536, SHORT_ROW = 1024 };
+  struct matrix weight = op->weight;
+  return op->token_count == 1 && cuda->is_hopper_or_later &&
+         weight.columns <= ONE_TOKEN_MAX_COLUMNS &&
+         (weight.rows <= FEW_ROWS || weight.columns <= SHORT_ROW);
+}
+
 static void project(struct device *device, const struct projection *op) {
   struct cuda_device *cuda = cuda_of(device);
   if (op->token_count <= FUSED_MAX_TOKENS && op->weight.rows % 2 == 0 &&
       op->weight.columns % VECTOR_VALUES == 0) {
-    cuda_project_fused(cuda, op);
+    (suits_short_blocks(cuda, op) ? cuda_project_one : cuda_project_few)(cuda, op);
     return;
   }
   struct projection product = *op;

@@ -56,7 +56,7 @@ void launch(cuda_device *cuda, dim3 grid, int threads, size_t shared_bytes,
       .dynamicSmemBytes = shared_bytes,
       .stream = cuda->stream,
       .attrs = &overlap,
-      .numAttrs = cuda->has_dependent_launch && cuda->next_may_overlap ? 1U : 0U,
+      .numAttrs = cuda->is_hopper_or_later && cuda->next_may_overlap ? 1U : 0U,
   };
   CUDA_CHECK(cudaLaunchKernelEx(&config, KERNEL, arguments...));
   cuda->next_may_overlap = true;

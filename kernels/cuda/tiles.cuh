@@ -58,14 +58,19 @@ enum reuse {
   READ_BY_ALL, // Kept in L1 too, or every block would queue at the few L2 slices that hold it.
 };
 
+__device__ inline uint64_t evict_first() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
 // Starts copying a piece to shared memory. Unless `real`, it writes zeros and reads nothing.
 template <reuse REUSE> __device__ void copy_piece(void *to, const void *from, bool real) {
 #define OPERANDS "r"(shared_address(to)), "l"(from), "r"(real ? 16 : 0)
   if constexpr (REUSE == READ_ONCE) {
-    uint64_t policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+
     asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::OPERANDS,
-                 "l"(policy)
+                 "l"(evict_first())
                  : "memory");
   } else if constexpr (REUSE == READ_AGAIN) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::OPERANDS : "memory");

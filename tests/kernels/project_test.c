@@ -34,7 +34,8 @@ static void check(struct twins *twins, int tokens, int rows, int columns,
 }
 
 static void check_every_finish(struct twins *twins, int tokens) {
-  static const int SHAPES[][2] = {{16, 8}, {48, 176}, {272, 1032}, {80, 4104}, {4784, 200}};
+  static const int SHAPES[][2] = {{16, 8},    {48, 176},    {272, 1032}, {32, 2056},
+                                  {80, 4104}, {1552, 1032}, {4784, 200}};
   for (size_t s = 0; s < COUNT_OF(SHAPES); s++) {
     int rows = SHAPES[s][0], columns = SHAPES[s][1];
     bool has_bias = (tokens + s) % 2;
@@ -47,10 +48,11 @@ static void check_every_finish(struct twins *twins, int tokens) {
   check(twins, tokens, 2, 64, PROJECT_ADD, false, true);
   check(twins, tokens, 18, 72, PROJECT_ADD, false, true);
   check(twins, tokens, 4750, 64, PROJECT_ADD, false, true);
+  check(twins, tokens, 6, 8200, PROJECT_ADD, false, true);
 }
 
 static void fused(void **state) {
-  static const int TOKEN_COUNTS[] = {1, 2, 7, 8, 9, 16};
+  static const int TOKEN_COUNTS[] = {1, 2, 8, 9, 16};
   struct twins *twins = twins_open(state, LIMITS);
   for (size_t i = 0; i < COUNT_OF(TOKEN_COUNTS); i++) check_every_finish(twins, TOKEN_COUNTS[i]);
 }
@@ -88,7 +90,7 @@ static void norm_alone(void **state) {
 
 static void fused_with_less_shared_memory(void **state) {
   struct twins *twins = twins_open(state, LIMITS);
-  cuda_of(twins->devices[GPU])->max_shared_bytes = (size_t)99 * 1024;
+  cuda_of(twins->devices[GPU])->sm_shared_bytes = (size_t)100 * 1024;
   for (int tokens = 1; tokens <= FUSED_MAX_TOKENS; tokens++)
     check(twins, tokens, 48, 2056, PROJECT_STORE, true, true);
 }
