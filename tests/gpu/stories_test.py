@@ -15,6 +15,9 @@ MAX_SHORTFALL = 0.3
 LIMITS = {"max_batch": 4, "kv_tokens": 2048}
 
 
+GROUPS = [*((tp, "nccl") for tp in (1, 2, 3, 4, 8)), *((tp, "peer") for tp in (2, 3, 8))]
+
+
 def function_name(symbol):
     """The innermost name in a mangled symbol, without its template arguments."""
     name, rest = symbol, re.sub(r"^_ZN?", "", symbol)
@@ -41,12 +44,12 @@ def decode(group):
     return ids, [b.graph_replays - a.graph_replays for a, b in zip(before, after, strict=True)]
 
 
-@pytest.mark.parametrize("tp", [1, 2, 3, 4, 8])
-def test_decodes_from_graphs(tp, device, start_group, report, tmp_path):
+@pytest.mark.parametrize(("tp", "path"), GROUPS)
+def test_decodes_from_graphs(tp, path, device, start_group, report, tmp_path):
     model, dot_path = public_data("stories260K"), tmp_path / "decode.dot"
-    with start_group(model, tp, dump_graph=dot_path, **LIMITS) as group:
+    with start_group(model, tp, dump_graph=dot_path, allreduce=path, **LIMITS) as group:
         ids, replays = decode(group)
-    with start_group(model, tp, no_graph=True, **LIMITS) as group:
+    with start_group(model, tp, no_graph=True, allreduce=path, **LIMITS) as group:
         eager_ids, eager_replays = decode(group)
 
     reference = Reference(model, np.float32)
@@ -54,8 +57,8 @@ def test_decodes_from_graphs(tp, device, start_group, report, tmp_path):
     published = json.loads((model / "expected.json").read_text())["greedy_ids"]
     same = next((i for i, token in enumerate(ids) if token != published[i]), len(ids))
     report(
-        f"--tp {tp}: {len(ids)} tokens, at most {shortfall:.4f} below the best logit, the first"
-        f" {same} as published; graph replays by rank {replays}"
+        f"--tp {tp}, {path}: {len(ids)} tokens, at most {shortfall:.4f} below the best logit,"
+        f" the first {same} as published; graph replays by rank {replays}"
     )
     assert len(ids) == TOKEN_COUNT
     assert shortfall <= MAX_SHORTFALL
@@ -66,9 +69,10 @@ def test_decodes_from_graphs(tp, device, start_group, report, tmp_path):
 
     dot = dot_path.read_text()
     nodes = count_nodes(dot)
-    report(f"--tp {tp}: {nodes.total()} nodes: {dict(nodes)}")
+    report(f"--tp {tp}, {path}: {nodes.total()} nodes: {dict(nodes)}")
     assert len(replays) == tp and min(replays) >= TOKEN_COUNT - 1
     layer_count = reference.config["num_hidden_layers"]
-    all_reduces = sum(n for name, n in nodes.items() if "nccl" in name and "AllReduce" in name)
+    in_nccl = sum(n for name, n in nodes.items() if "nccl" in name and "AllReduce" in name)
+    all_reduces = {"nccl": in_nccl, "peer": nodes["reduce_kernel"]}[path]
     assert nodes.total() > layer_count, dot[:1000]
     assert all_reduces == (2 * layer_count if tp > 1 else 0), dot[:1000]

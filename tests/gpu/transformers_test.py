@@ -6,9 +6,11 @@ LOCKSTEP_TEST_LAYERS=4 makes them shallower, for a quick run.
 import gc
 import json
 import os
+import re
 import shutil
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,6 +26,8 @@ WRONG_ROPE_THETA = 10000.0
 LEAST_ATTENTION_PEAK = 0.25
 # Logits have a deviation of 2, so beyond this bf16 would be no yardstick.
 MAX_BF16_ERROR = 0.15
+
+MAX_START_S, MAX_HOST_GIB = 5, 2
 
 FAMILY = {
     "vocab_size": 128256,
@@ -123,13 +127,10 @@ class Peer:
 class Run:
     ids: list
     logprobs: np.ndarray
-    first_token_s: float
 
 
-def run_lockstep(start_group, folder, tp, prompt):
-    with start_group(folder, tp, **LIMITS) as group:
-        group.client.generate(prompt[:8], max_tokens=1)
-        first_token_s = time.monotonic() - group.started_s
+def run_lockstep(start_group, folder, tp, prompt, **options):
+    with start_group(folder, tp, **LIMITS, **options) as group:
         completion = group.client.generate(
             prompt,
             max_tokens=DECODED_TOKENS,
@@ -141,7 +142,21 @@ def run_lockstep(start_group, folder, tp, prompt):
         )
     logprobs = np.array(values(completion.prompt_logprobs + completion.logprobs))
     assert len(logprobs) == PROMPT_TOKENS - 1 + DECODED_TOKENS
-    return Run(prompt + completion.ids, logprobs, first_token_s)
+    return Run(prompt + completion.ids, logprobs)
+
+
+def check_start_up(start_group, folder, report):
+    """With the default batch and context, so with every graph, and the files in the page cache."""
+    with start_group(folder, 1, kv_tokens=131072) as group:
+        group.client.generate([1, 2, 3], max_tokens=1)
+        first_token_s = time.monotonic() - group.started_s
+        status = Path(f"/proc/{group.process.pid}/status").read_text()
+    peak_gib = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 2**20
+    report(
+        f"{folder.name}: first token {first_token_s:.1f} s after process start,"
+        f" with at most {peak_gib:.2f} GiB of host memory"
+    )
+    assert first_token_s < MAX_START_S and peak_gib < MAX_HOST_GIB
 
 
 def set_rope_theta(folder, theta):
@@ -178,6 +193,8 @@ def test_logprobs_agree_with_transformers(checkpoint, start_group, report):
     config = peer.model.config
     prompt = np.random.default_rng(0).integers(0, config.vocab_size, PROMPT_TOKENS).tolist()
     runs = {f"--tp {tp}": run_lockstep(start_group, folder, tp, prompt) for tp in (1, 2)}
+    runs["--tp 2, peer"] = run_lockstep(start_group, folder, 2, prompt, allreduce="peer")
+    check_start_up(start_group, folder, report)
     set_rope_theta(folder, WRONG_ROPE_THETA)
     runs["wrong rope_theta"] = run_lockstep(start_group, folder, 1, prompt)
 
@@ -191,8 +208,7 @@ def test_logprobs_agree_with_transformers(checkpoint, start_group, report):
         report(
             f"{folder.name}, {config.num_hidden_layers} layers, {name}: rms logprob error in"
             f" prefill and decode {ours[name].round(4)}, transformers in bf16"
-            f" {theirs[name].round(4)}; attention peak {min(peer.attention_peaks):.2f};"
-            f" first token {run.first_token_s:.1f} s after process start"
+            f" {theirs[name].round(4)}; attention peak {min(peer.attention_peaks):.2f}"
         )
 
     assert min(peer.attention_peaks) >= LEAST_ATTENTION_PEAK
@@ -201,5 +217,6 @@ def test_logprobs_agree_with_transformers(checkpoint, start_group, report):
     assert agrees == {
         "--tp 1": [True, True],
         "--tp 2": [True, True],
+        "--tp 2, peer": [True, True],
         "wrong rope_theta": [False, False],
     }
