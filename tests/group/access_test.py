@@ -1,12 +1,14 @@
-"""The public port, and the key that guards it."""
+"""The public port, and the key and the TLS that guard it."""
 
 import json
 import socket
 
+import grpc
 import pytest
 from grpc import StatusCode
 
-from tests.support.client import Client, endless, failure
+from tests.support.certificates import write_certificate
+from tests.support.client import SERVICE, Client, endless, failure, message_class
 from tests.support.program import Group, error_line, lockstep
 
 KEY = "open sesame"
@@ -73,3 +75,32 @@ def test_a_server_takes_its_key_from_a_file_but_not_an_empty_one(model, tmp_path
     with Group(model, api_key_file=path) as group, Client(group.address, KEY) as client:
         assert failure(group.client.status)[0] == StatusCode.UNAUTHENTICATED
         assert client.status().model == model.name
+
+
+def test_tls_serves_those_who_trust_the_certificate(model, tmp_path):
+    chain, key = write_certificate(tmp_path, "server", alternative_names="IP:127.0.0.1")
+    other, _ = write_certificate(tmp_path, "other", alternative_names="IP:127.0.0.1")
+    with Group(model, tls_cert=chain, tls_key=key) as group:
+        credentials = grpc.ssl_channel_credentials(chain.read_bytes())
+        with grpc.secure_channel(group.address, credentials) as channel:
+            reply = channel.unary_unary(SERVICE + "GetStatus")(b"", timeout=30)
+        assert message_class("Status").FromString(reply).model == model.name
+        assert failure(group.client.status)[0] == StatusCode.UNAVAILABLE
+        status = ["status", "--server", group.address]
+        assert model.name in lockstep(*status, "--tls-ca", chain).stdout
+        for distrust in ([], ["--tls"], ["--tls-ca", other]):
+            assert group.address in error_line(lockstep(*status, *distrust), 1)
+
+
+def test_bad_tls_files_are_named(model, tmp_path):
+    chain, key = write_certificate(tmp_path, "server")
+    _, other_key = write_certificate(tmp_path, "other")
+    for options, cause in [
+        (["--tls-cert", chain], "--tls-cert and --tls-key go together"),
+        (["--tls-cert", key, "--tls-key", key], "server.key holds no PEM certificate"),
+        (["--tls-cert", chain, "--tls-key", chain], "server.pem holds no PEM private key"),
+        (["--tls-cert", chain, "--tls-key", other_key], "other.key is not the key of"),
+        (["--tls-cert", chain, "--tls-key", tmp_path / "none"], "none: No such file"),
+    ]:
+        result = lockstep("serve", "--model", model, "--listen", "127.0.0.1:0", *options)
+        assert cause in error_line(result, 2)

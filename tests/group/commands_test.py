@@ -146,3 +146,10 @@ def test_tokenize_needs_only_the_tokenizer(text, model, tmp_path):
     shutil.copy(model / "tokenizer.json", tmp_path)
     ids = json.loads(output("tokenize", "--model", tmp_path, stdin=text))
     assert ids == make_tokenizer().encode(text, add_special_tokens=False).ids
+
+
+def test_generate_prints_logprobs(group, reference):
+    arguments = ["--server", group.address, "--prompt-ids", "1,5,9", "--max-tokens", 4]
+    printed = json.loads(lockstep("generate", *arguments, "--ignore-eos", "--logprobs").stdout)
+    exact = reference.score([1, 5, 9, *printed["token_ids"]])
+    assert printed["prompt_logprobs"] + printed["logprobs"] == pytest.approx(exact, abs=1e-3)

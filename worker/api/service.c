@@ -102,11 +102,13 @@ static const struct rpc_method METHODS[] = {
      .on_message = on_get_status},
 };
 
-struct rpc_server *service_bind(const char *address, const char *key, struct error *error) {
+struct rpc_server *service_bind(const char *address, const char *key, struct rpc_tls tls,
+                                struct error *error) {
   struct rpc_options options = {.thread_count = THREADS,
                                 .max_message_bytes = SERVICE_MAX_REQUEST_BYTES,
                                 .peer_timeout_s = CLIENT_TIMEOUT_S,
-                                .secret = key};
+                                .secret = key,
+                                .tls = tls};
   return rpc_server_bind(address, options, error);
 }
 

@@ -28,6 +28,7 @@ struct service {
 };
 
 // Binds the public port. With a `key`, clients must send it. Returns NULL on error.
-struct rpc_server *service_bind(const char *address, const char *key, struct error *error);
+struct rpc_server *service_bind(const char *address, const char *key, struct rpc_tls tls,
+                                struct error *error);
 
 void service_start(struct service *service, struct rpc_server *server);

@@ -182,7 +182,7 @@ bool bench_serve_command(const struct invocation *invocation, struct error *erro
                       .changed = PTHREAD_COND_INITIALIZER};
   struct client *client = &load.client;
   struct option_set sets[] = {OPTION_SET(OPTIONS, &load), sampling_options_init(&load.sampling),
-                              client_options(client), api_key_options(&client->key),
+                              client_options(client), access_options_of_client(&client->access),
                               group_options_init(&client->group_options)};
   if (!options_parse(invocation, sets, COUNT_OF(sets), error)) return false;
   group_follow_if_spawned(&client->group_options);

@@ -16,10 +16,12 @@ struct option_set client_options(struct client *client) {
 
 // The key is a fresh one, so that the group is this command's alone.
 static bool start_own_group(struct client *client, char **argv, struct error *error) {
-  spawn_make_token(client->key.text);
+  client->access = (struct access){0};
+  spawn_make_token(client->access.secret);
   client->group = group_start(&client->group_options, argv, error);
   if (!client->group) return false;
-  struct rpc_server *server = service_bind("127.0.0.1:0", client->key.text, error);
+  struct rpc_server *server =
+      service_bind("127.0.0.1:0", client->access.secret, client->access.tls, error);
   if (!server) return client_close(client, false, error);
   group_serve(client->group, server);
   client->server = rpc_server_address(server);
@@ -31,15 +33,17 @@ bool client_open(struct client *client, char **argv, struct error *error) {
     return error_input(error, "give either --model or --server");
   if (client->server && !rpc_check_address(client->server, error))
     return error_prefix(error, "--server");
-  if (!(client->server ? api_key_read(&client->key, error) : start_own_group(client, argv, error)))
+  if (!(client->server ? access_read(&client->access, error)
+                       : start_own_group(client, argv, error)))
     return false;
   struct rpc_options options = {.thread_count = 1,
                                 .max_message_bytes = MAX_REPLY_BYTES,
                                 .peer_timeout_s = SERVER_TIMEOUT_S,
-                                .secret = api_key_or_null(&client->key),
+                                .secret = access_secret_or_null(&client->access),
+                                .tls = client->access.tls,
                                 .bypasses_proxy = true};
-  client->channel = rpc_channel_open(client->server, options);
-  return true;
+  client->channel = rpc_channel_open(client->server, options, error);
+  return client->channel || client_close(client, false, error);
 }
 
 bool client_close(struct client *client, bool succeeded, struct error *error) {

@@ -2,13 +2,13 @@
 #pragma once
 
 #include "proto/inference.pb-c.h"
-#include "worker/cli/api_key.h"
+#include "worker/cli/access.h"
 #include "worker/cli/group.h"
 
 struct client {
   // Options. Without a server, `group_options.model` is started.
   const char *server;
-  struct api_key key;
+  struct access access;
   struct group_options group_options;
 
   struct group *group;

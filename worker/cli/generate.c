@@ -13,7 +13,7 @@ struct generate_options {
   struct option_integers prompt_ids;
   struct option_texts stops;
   int max_tokens;
-  bool ignores_eos, prints_json;
+  bool ignores_eos, prints_json, wants_logprobs;
 };
 
 #define AT(field) offsetof(struct generate_options, field)
@@ -26,17 +26,27 @@ static const struct option OPTIONS[] = {
     {"--stop", "TEXT", OPTION_TEXTS, AT(stops), 0, 0, "end before this text; may be repeated"},
     {"--ignore-eos", "", OPTION_FLAG, AT(ignores_eos), 0, 0, "go on past the end of the sequence"},
     {"--json", "", OPTION_FLAG, AT(prints_json), 0, 0, "print one JSON object at the end"},
+    {"--logprobs", "", OPTION_FLAG, AT(wants_logprobs), 0, 0,
+     "the same, with the logprobs of the prompt's tokens and of the new ones"},
 };
 
 struct completion {
   bool streams;
   struct bytes text;
   struct token_ids ids;
+  json_t *prompt_logprobs, *logprobs; // NULL unless they are wanted.
   Lockstep__V1__FinishReason reason;
   Lockstep__V1__Usage usage;
   double started_s, first_s, last_s;
   size_t first_count; // Tokens in the first message that had any.
 };
+
+static void append_logprobs(json_t *list, Lockstep__V1__TokenLogprob *const *tokens, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    json_t *logprob = json_real(tokens[i]->logprob); // JSON has no infinity.
+    json_array_append_new(list, logprob ? logprob : json_null());
+  }
+}
 
 static void on_reply(void *context, const void *message) {
   struct completion *completion = context;
@@ -48,6 +58,8 @@ static void on_reply(void *context, const void *message) {
   }
   array_append(&completion->ids, reply->token_ids, reply->n_token_ids);
   array_append(&completion->text, reply->text.data, reply->text.len);
+  append_logprobs(completion->prompt_logprobs, reply->prompt_logprobs, reply->n_prompt_logprobs);
+  append_logprobs(completion->logprobs, reply->logprobs, reply->n_logprobs);
   completion->reason = reply->finish_reason;
   if (reply->usage) completion->usage = *reply->usage;
   if (!completion->streams || !reply->text.len) return;
@@ -66,11 +78,12 @@ static void report(const struct completion *completion) {
     for (size_t i = 0; i < completion->ids.count; i++)
       json_array_append_new(ids, json_integer(completion->ids.items[i]));
     output_json(json_pack(
-        "{so so ss s{si si si} sf sf}", "text",
+        "{so so ss s{si si si} sf sf sO* sO*}", "text",
         output_string(completion->text.items, completion->text.count), "token_ids", ids,
         "finish_reason", reason, "usage", "prompt_tokens", completion->usage.prompt_tokens,
         "completion_tokens", completion->usage.completion_tokens, "cached_tokens",
-        completion->usage.cached_tokens, "first_token_ms", first_ms, "tokens_per_s", rate));
+        completion->usage.cached_tokens, "first_token_ms", first_ms, "tokens_per_s", rate,
+        "prompt_logprobs", completion->prompt_logprobs, "logprobs", completion->logprobs));
   }
   fprintf(stderr, "%u prompt tokens, first token in %.0f ms, %zu tokens at %.1f a second (%s)\n",
           completion->usage.prompt_tokens, first_ms, completion->ids.count, rate, reason);
@@ -96,9 +109,13 @@ static bool complete(struct client *client, const struct generate_options *optio
   request.n_stop = (size_t)options->stops.count;
   request.max_tokens = (uint32_t)options->max_tokens;
   request.ignore_eos = options->ignores_eos;
+  request.logprobs = request.prompt_logprobs = options->wants_logprobs;
   request.sampling = &sampling;
 
-  struct completion completion = {.streams = !options->prints_json, .started_s = clock_now_s()};
+  struct completion completion = {.streams = !options->prints_json && !options->wants_logprobs,
+                                  .prompt_logprobs = options->wants_logprobs ? json_array() : NULL,
+                                  .logprobs = options->wants_logprobs ? json_array() : NULL,
+                                  .started_s = clock_now_s()};
   bool done = client_call(client, INFERENCE_PATH("Generate"), &request,
                           &lockstep__v1__generate_response__descriptor, INFINITY, on_reply,
                           &completion, error);
@@ -107,6 +124,8 @@ static bool complete(struct client *client, const struct generate_options *optio
   if (done) report(&completion);
   array_free(&completion.text);
   array_free(&completion.ids);
+  json_decref(completion.prompt_logprobs);
+  json_decref(completion.logprobs);
   return done;
 }
 
@@ -115,7 +134,7 @@ bool generate_command(const struct invocation *invocation, struct error *error) 
   struct sampling_options sampling;
   struct client client = {0};
   struct option_set sets[] = {OPTION_SET(OPTIONS, &own), sampling_options_init(&sampling),
-                              client_options(&client), api_key_options(&client.key),
+                              client_options(&client), access_options_of_client(&client.access),
                               group_options_init(&client.group_options)};
   client.group_options.max_batch = 1;
   if (!options_parse(invocation, sets, COUNT_OF(sets), error)) return false;

@@ -7,7 +7,7 @@
 
 #include "worker/base/clock.h"
 #include "worker/base/log.h"
-#include "worker/cli/api_key.h"
+#include "worker/cli/access.h"
 #include "worker/cli/group.h"
 
 struct serve_options {
@@ -79,17 +79,18 @@ static void drain(struct group *group, struct rpc_server *server, double timeout
 bool serve_command(const struct invocation *invocation, struct error *error) {
   struct serve_options own = {.address = SERVICE_DEFAULT_ADDRESS, .drain_timeout_s = 25};
   struct group_options group_options;
-  struct api_key key;
+  struct access access;
   struct option_set sets[] = {group_options_init(&group_options), OPTION_SET(OPTIONS, &own),
-                              api_key_options(&key)};
+                              access_options_of_server(&access)};
   if (!options_parse(invocation, sets, COUNT_OF(sets), error)) return false;
   group_follow_if_spawned(&group_options);
   catch_signals();
-  if (!api_key_read(&key, error) || (own.ready_path && !clear_ready_file(own.ready_path, error)))
+  if (!access_read(&access, error) || (own.ready_path && !clear_ready_file(own.ready_path, error)))
     return false;
 
   // A port that is taken should not cost a load.
-  struct rpc_server *server = service_bind(own.address, api_key_or_null(&key), error);
+  struct rpc_server *server =
+      service_bind(own.address, access_secret_or_null(&access), access.tls, error);
   if (!server) return false;
   struct group *group = group_start(&group_options, invocation->argv, error);
   if (!group) {

@@ -70,7 +70,8 @@ static bool lead(struct control *control, struct rpc_options options, struct err
 
 static bool follow(struct control *control, struct rpc_options options, struct error *error) {
   const struct control_options *own = &control->options;
-  control->channel = rpc_channel_open(own->leader_address, options);
+  control->channel = rpc_channel_open(own->leader_address, options, error);
+  if (!control->channel) return false;
   if (!rpc_channel_connect(control->channel, clock_now_s() + own->join_timeout_s))
     return error_failure(error, "rank 0 has not answered at %s within %g s", own->leader_address,
                          own->join_timeout_s);

@@ -1,32 +1,20 @@
 // Connecting to a server, and starting calls on it.
-#include <grpc/grpc_security.h>
-
 #include "worker/base/clock.h"
-#include "worker/rpc/poller.h"
+#include "worker/rpc/transport.h"
 
 struct rpc_channel {
   struct rpc_poller poller;
   grpc_channel *grpc;
 };
 
-static grpc_channel *create_channel(const char *address, const grpc_channel_args *arguments) {
-#ifdef GRPC_LEGACY_INSECURE
-  return grpc_insecure_channel_create(address, arguments, NULL);
-#else
-  grpc_channel_credentials *credentials = grpc_insecure_credentials_create();
-  grpc_channel *channel = grpc_channel_create(address, credentials, arguments);
-  grpc_channel_credentials_release(credentials);
-  return channel;
-#endif
-}
-
-struct rpc_channel *rpc_channel_open(const char *address, struct rpc_options options) {
+struct rpc_channel *rpc_channel_open(const char *address, struct rpc_options options,
+                                     struct error *error) {
   struct rpc_channel *channel = NEW(struct rpc_channel, 1);
   rpc_poller_start(&channel->poller, options);
-  grpc_arg storage[RPC_MAX_ARGUMENTS];
-  grpc_channel_args arguments = rpc_arguments(&options, storage);
-  channel->grpc = create_channel(address, &arguments);
-  return channel;
+  channel->grpc = transport_create_channel(address, &options, error);
+  if (channel->grpc) return channel;
+  rpc_channel_free(channel);
+  return NULL;
 }
 
 bool rpc_channel_connect(struct rpc_channel *channel, double deadline_s) {
@@ -62,6 +50,6 @@ void rpc_channel_free(struct rpc_channel *channel) {
   FOR_CALLS(call, poller) grpc_call_cancel(call->grpc, NULL);
   pthread_mutex_unlock(&poller->lock);
   rpc_poller_stop(poller);
-  grpc_channel_destroy(channel->grpc);
+  if (channel->grpc) grpc_channel_destroy(channel->grpc);
   free(channel);
 }

@@ -66,6 +66,8 @@ static void drop_log_line(gpr_log_func_args *line) {
 static void start_grpc(void) {
   // Its errors reach us as statuses, so its own log is for those who ask.
   if (!getenv("GRPC_VERBOSITY")) gpr_set_log_function(drop_log_line);
+  // Clusters name their hosts in ways that only the C library knows, such as LDAP.
+  setenv("GRPC_DNS_RESOLVER", "native", false);
   grpc_init();
 }
 

@@ -38,12 +38,22 @@ struct rpc_method {
   void (*on_close)(void *context, struct rpc_call *call, enum rpc_code code, const char *why);
 };
 
+// The files are PEM.
+struct rpc_tls {
+  bool is_on;
+  // A server's chain; or those that a client trusts, with NULL for the system's.
+  const char *certificate_path;
+  const char *key_path; // A server's.
+  bool is_pinned;       // The client has the server's own chain, and expects the name in it.
+};
+
 struct rpc_options {
   int thread_count;
   int max_message_bytes; // Of those that arrive.
   double peer_timeout_s; // A peer that is silent for this long is lost; 0 for never.
   const char *secret;    // Sent or required as `authorization: Bearer SECRET`; NULL for none.
   bool bypasses_proxy;   // Ignores http_proxy and its like.
+  struct rpc_tls tls;
 };
 
 // Refuses all but HOST:PORT. gRPC would take a missing port for 443, and a URL for a host's name.
@@ -64,7 +74,9 @@ void rpc_server_await_open_calls(struct rpc_server *server, double deadline_s);
 // Cancels what is still open, and waits until every call has been released.
 void rpc_server_free(struct rpc_server *server);
 
-struct rpc_channel *rpc_channel_open(const char *address, struct rpc_options options);
+// Connects on the first call. Returns NULL on error.
+struct rpc_channel *rpc_channel_open(const char *address, struct rpc_options options,
+                                     struct error *error);
 // Waits until the server is reached, or returns false at the deadline.
 bool rpc_channel_connect(struct rpc_channel *channel, double deadline_s);
 // Starts a call with its first message, and holds it for the caller. The timeout may be INFINITY.

@@ -1,10 +1,9 @@
 // Listening, and routing each call to its method.
-#include <grpc/grpc_security.h>
 #include <openssl/crypto.h>
 #include <stdio.h>
 
 #include "worker/base/clock.h"
-#include "worker/rpc/poller.h"
+#include "worker/rpc/transport.h"
 
 enum { MAX_PORT = 65535 };
 static const double REFUSAL_WAIT_S = 0.5;
@@ -25,17 +24,6 @@ struct rpc_server {
   bool has_shut_down;
   struct rpc_event on_shut_down;
 };
-
-static int add_port(grpc_server *server, const char *address) {
-#ifdef GRPC_LEGACY_INSECURE
-  return grpc_server_add_insecure_http2_port(server, address);
-#else
-  grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
-  int port = grpc_server_add_http2_port(server, address, credentials);
-  grpc_server_credentials_release(credentials);
-  return port;
-#endif
-}
 
 bool rpc_check_address(const char *address, struct error *error) {
   const char *colon = strrchr(address, ':'), *port = colon ? colon + 1 : "";
@@ -104,11 +92,8 @@ struct rpc_server *rpc_server_bind(const char *address, struct rpc_options optio
   grpc_channel_args arguments = rpc_arguments(&options, storage);
   server->grpc = grpc_server_create(&arguments, NULL);
   grpc_server_register_completion_queue(server->grpc, server->poller.queue, NULL);
-  int port = add_port(server->grpc, address);
-  if (port <= 0) {
-    error_failure(error,
-                  "cannot listen on %s: the port is taken, or the address is not this host's",
-                  address);
+  int port = transport_add_port(server->grpc, address, options.tls, error);
+  if (port == 0) {
     rpc_server_free(server);
     return NULL;
   }

@@ -1,0 +1,26 @@
+// What guards a port: a secret, and TLS. The options come in one set for each side of each port.
+#pragma once
+
+#include "worker/cli/options.h"
+#include "worker/rpc/rpc.h"
+
+enum { SECRET_MAX_BYTES = 1024 };
+
+struct access {
+  const struct option *options; // The secret's file, the certificates, and for a server their key.
+  const char *variable;         // Holds the secret where no file is named.
+  const char *secret_path;
+  char secret[SECRET_MAX_BYTES + 1];
+  struct rpc_tls tls;
+};
+
+struct option_set access_options_of_server(struct access *access);
+struct option_set access_options_of_client(struct access *access);
+struct option_set access_options_of_ranks(struct access *access);
+
+// Reads the secret, which stays empty if there is none, and settles whether TLS is on.
+bool access_read(struct access *access, struct error *error);
+
+static inline const char *access_secret_or_null(const struct access *access) {
+  return access->secret[0] ? access->secret : NULL;
+}
