@@ -20,6 +20,8 @@ static const struct command {
      "--model " MODEL " --prompt 'The sea is'"},
     {"status", status_command, "Show a server's ranks, devices, load and KV use.",
      "--server 127.0.0.1:50051"},
+    {"plan", plan_command, "Show each rank's shard and memory, and how many tokens of KV fit.",
+     "--model " MODEL " --tp 2 --gpu-memory 80G"},
     {"tokenize", tokenize_command, "Turn standard input into a JSON list of token ids.",
      "--model " MODEL " < text.txt"},
     {"bench decode", bench_decode_command, "Time decode steps, with graphs and without.",

@@ -27,6 +27,23 @@ static size_t input_bytes(const struct step_limits *limits) {
          limits->page_count * sizeof(struct page_update);
 }
 
+// The bytes of what sequences keep between steps.
+struct state_sizes {
+  size_t page_tables, sampled_ids, marks;
+};
+
+static struct state_sizes state_sizes(const struct step_limits *limits, int vocab_size) {
+  size_t slots = (size_t)limits->slot_count;
+  return (struct state_sizes){.page_tables = slots * limits->pages_per_slot * sizeof(int32_t),
+                              .sampled_ids = slots * sizeof(int32_t),
+                              .marks = slots * vocab_size * sizeof(struct token_mark)};
+}
+
+uint64_t feeder_device_bytes(const struct step_limits *limits, int vocab_size) {
+  struct state_sizes sizes = state_sizes(limits, vocab_size);
+  return input_bytes(limits) + sizes.page_tables + sizes.sampled_ids + sizes.marks;
+}
+
 bool feeder_init(struct feeder *feeder, struct device *device, struct step_limits limits,
                  int vocab_size) {
   size_t slots = (size_t)limits.slot_count;
@@ -42,15 +59,16 @@ bool feeder_init(struct feeder *feeder, struct device *device, struct step_limit
     if (!feeder->staging[i]) return false;
   }
   struct input input = input_in(feeder->input, &limits);
+  struct state_sizes sizes = state_sizes(&limits, vocab_size);
   feeder->batch = (struct batch){
       .header = input.header,
       .tokens = input.tokens,
       .chunks = input.chunks,
       .outputs = input.outputs,
       .output_tokens = input.output_tokens,
-      .page_tables = device->allocate(device, slots * limits.pages_per_slot * sizeof(int32_t)),
-      .sampled_ids = device->allocate(device, slots * sizeof(int32_t)),
-      .marks = device->allocate(device, slots * vocab_size * sizeof(struct token_mark)),
+      .page_tables = device->allocate(device, sizes.page_tables),
+      .sampled_ids = device->allocate(device, sizes.sampled_ids),
+      .marks = device->allocate(device, sizes.marks),
       .pages_per_slot = limits.pages_per_slot,
       .vocab_size = vocab_size,
   };

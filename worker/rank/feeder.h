@@ -18,6 +18,9 @@ struct feeder {
   int64_t kv_layer_bytes;
 };
 
+// What feeder_init allocates on the device.
+uint64_t feeder_device_bytes(const struct step_limits *limits, int vocab_size);
+
 // The batch's rotations and results are the caller's to set. False if memory is short.
 bool feeder_init(struct feeder *feeder, struct device *device, struct step_limits limits,
                  int vocab_size);

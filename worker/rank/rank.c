@@ -2,13 +2,11 @@
 
 #include "worker/base/clock.h"
 #include "worker/rank/feeder.h"
+#include "worker/rank/footprint.h"
 #include "worker/rank/forward.h"
 #include "worker/rank/watchdog.h"
 
 _Static_assert((int)STEPS_IN_FLIGHT <= (int)DEVICE_FENCES, "each step in flight needs a fence");
-
-// Left free for what the libraries allocate on first use, such as cuBLASLt's kernels for a prompt.
-#define HEADROOM_BYTES (GIB * 3 / 4)
 
 // What comes back from the device after a step.
 struct readback {
@@ -22,6 +20,7 @@ struct graph_pair {
 
 struct rank {
   struct rank_options options;
+  struct footprint footprint;
   struct forward forward;
   struct feeder feeder;
   struct watchdog *watchdog;
@@ -39,81 +38,56 @@ static size_t readback_bytes(int output_count) {
   return sizeof(struct readback) + output_count * sizeof(struct token_result);
 }
 
-static uint64_t page_bytes_of(const struct model_config *config, const struct shard *shard,
-                              const struct device *device) {
-  return (uint64_t)config->layer_count * shard->kv_heads.count * 2 * PAGE_TOKENS *
-         config->head_size * dtype_bytes(device->activation_dtype);
-}
-
-// The weights, the buffers that matter, and a cache for one step's tokens.
-static uint64_t least_bytes(const struct device *device, const struct rank_options *options,
-                            const struct shard *shard) {
-  const struct model_config *config = options->config;
-  const struct step_limits *limits = &options->limits;
-  uint64_t token_values = 3ULL * config->hidden_size + 3ULL * shard->ffn_width +
-                          2ULL * (shard->heads.count + shard->kv_heads.count) * config->head_size;
-  uint64_t id_bytes =
-      limits->output_count * sizeof(float) + limits->slot_count * sizeof(struct token_mark);
-  int page_count = MIN(limits->pages_per_slot, CEIL_DIV(limits->token_count, PAGE_TOKENS));
-  return weights_bytes(config, shard, device) + HEADROOM_BYTES + config->vocab_size * id_bytes +
-         limits->token_count * token_values * dtype_bytes(device->activation_dtype) +
-         page_count * page_bytes_of(config, shard, device);
-}
-
-static bool group_fits(const struct device *device, const struct rank_options *options,
-                       int rank_count, uint64_t free_bytes) {
-  for (int rank = 0; rank < rank_count; rank++) {
-    struct shard shard = shard_of(options->config, rank, rank_count);
-    if (least_bytes(device, options, &shard) > free_bytes) return false;
-  }
-  return true;
+static struct footprint_basis basis_of(const struct device *device,
+                                       const struct rank_options *options) {
+  return (struct footprint_basis){.config = options->config,
+                                  .limits = options->limits,
+                                  .kind = device->capture ? DEVICE_CUDA : DEVICE_CPU,
+                                  .precision = precision_of(device),
+                                  .captures_graphs = options->captures_graphs};
 }
 
 bool rank_check_fit(struct device *device, const struct rank_options *options,
                     struct error *error) {
+  struct footprint_basis basis = basis_of(device, options);
+  struct footprint footprint = footprint_of(&basis, &options->shard);
+  int page_count = footprint_least_pages(&options->limits);
+  // The context is already out of what is free.
+  uint64_t needed =
+      footprint_bytes(&footprint, page_count) - footprint.context_bytes + FOOTPRINT_HEADROOM_BYTES;
   uint64_t free_bytes = device->free_bytes(device), share = free_bytes / options->device_sharers;
-  uint64_t needed = least_bytes(device, options, &options->shard);
   if (needed <= share) return true;
-  int enough = options->shard.rank_count;
-  while (enough <= options->config->head_count && !group_fits(device, options, enough, free_bytes))
-    enough++;
+  uint64_t whole_bytes = free_bytes + options->device_sharers * footprint.context_bytes;
+  int enough = footprint_smallest_group(&basis, whole_bytes, page_count);
   char *remedy =
-      enough <= options->config->head_count
-          ? string_format("--tp %d would fit, with a device like it for each rank", enough)
-          : string_format("no --tp would fit on devices like it");
+      enough ? string_format("--tp %d would fit, with a device like it for each rank", enough)
+             : string_format("no --tp would fit on devices like it");
   error_input(error, "the model needs %.1f GiB on each rank, and %s has %.1f GiB free for one; %s",
               (double)needed / GIB, device->name, (double)share / GIB, remedy);
   free(remedy);
   return false;
 }
 
-static void *allocate(struct device *device, size_t count, size_t item_bytes, bool *enough) {
-  void *memory = device->allocate(device, count * item_bytes);
+static void *allocate(struct device *device, size_t bytes, bool *enough) {
+  void *memory = device->allocate(device, bytes);
   *enough &= memory != NULL;
   return memory;
 }
 
-static bool allocate_buffers(struct rank *rank) {
+static bool allocate_buffers(struct rank *rank, struct buffer_sizes sizes) {
   struct forward *f = &rank->forward;
   struct device *device = f->device;
   const struct step_limits *limits = &rank->options.limits;
-  size_t head_size = (size_t)f->config.head_size, tokens = (size_t)limits->token_count;
-  size_t column_bytes = tokens * dtype_bytes(device->activation_dtype);
-  size_t all_outputs = (size_t)f->shard.rank_count * limits->output_count;
-  size_t heads = (size_t)f->shard.heads.count, kv_heads = (size_t)f->shard.kv_heads.count;
-
   bool enough = feeder_init(&rank->feeder, device, *limits, f->config.vocab_size);
-  f->rope_frequencies = allocate(device, 1, sizeof f->config.rope_frequencies, &enough);
-  f->hidden = allocate(device, f->config.hidden_size, column_bytes, &enough);
-
-  f->qkv = allocate(device, (heads + 2 * kv_heads) * head_size, column_bytes, &enough);
-  f->attended = allocate(device, heads * head_size, column_bytes, &enough);
-  f->gated = allocate(device, f->shard.ffn_width, column_bytes, &enough);
-  f->logits = allocate(device, all_outputs * f->shard.vocab_width, sizeof(float), &enough);
-  f->candidates = allocate(device, all_outputs, sizeof *f->candidates, &enough);
-  rank->feeder.batch.rotations =
-      allocate(device, tokens * head_size / 2, sizeof(struct rotation), &enough);
-  rank->readback = allocate(device, 1, readback_bytes(limits->output_count), &enough);
+  f->rope_frequencies = allocate(device, sizeof f->config.rope_frequencies, &enough);
+  f->hidden = allocate(device, sizes.hidden, &enough);
+  f->qkv = allocate(device, sizes.qkv, &enough);
+  f->attended = allocate(device, sizes.attended, &enough);
+  f->gated = allocate(device, sizes.gated, &enough);
+  f->logits = allocate(device, sizes.logits, &enough);
+  f->candidates = allocate(device, sizes.candidates, &enough);
+  rank->feeder.batch.rotations = allocate(device, sizes.rotations, &enough);
+  rank->readback = allocate(device, readback_bytes(limits->output_count), &enough);
   for (int i = 0; i < STEPS_IN_FLIGHT; i++) {
     rank->flights[i].readback =
         device->allocate_pinned(device, readback_bytes(limits->output_count));
@@ -136,6 +110,8 @@ struct rank *rank_load(struct device *device, const struct rank_options *options
   *f = (struct forward){.device = device, .config = *options->config, .shard = options->shard};
   rank->options = *options;
   rank->options.config = &f->config;
+  struct footprint_basis basis = basis_of(device, options);
+  rank->footprint = footprint_of(&basis, &f->shard);
   struct kernel_limits limits = {.token_count = options->limits.token_count,
                                  .single_count = options->limits.slot_count,
                                  .output_count = options->limits.output_count,
@@ -145,7 +121,7 @@ struct rank *rank_load(struct device *device, const struct rank_options *options
                                  .kv_head_count = f->shard.kv_heads.count,
                                  .head_size = f->config.head_size};
   if (device->kernels->reserve(device, &limits, error) &&
-      (allocate_buffers(rank) ||
+      (allocate_buffers(rank, footprint_buffers(&basis, &f->shard)) ||
        error_failure(error, "%s has too little memory; lower --max-batch", device->name)) &&
       weights_load(&f->weights, &f->config, &f->shard, checkpoint, device, error))
     return rank;
@@ -184,7 +160,6 @@ static void capture_bucket(struct rank *rank, int size) {
 
 void rank_connect(struct rank *rank, struct collective *collective) {
   const struct step_limits *limits = &rank->options.limits;
-
   rank->forward.collective = collective;
   rank->watchdog = watchdog_start(collective, rank->options.step_timeout_s);
   watchdog_feed(rank->watchdog, true);
@@ -201,18 +176,18 @@ struct rank_sizes rank_sizes(const struct rank *rank) {
   const struct forward *f = &rank->forward;
   return (struct rank_sizes){.weight_bytes = f->weights.bytes,
                              .streamed_weight_bytes = f->weights.streamed_bytes,
-                             .page_bytes = page_bytes_of(&f->config, &f->shard, f->device)};
+                             .page_bytes = rank->footprint.page_bytes};
 }
 
 int64_t rank_pages_that_fit(const struct rank *rank) {
   struct device *device = rank->forward.device;
   uint64_t share = device->free_bytes(device) / rank->options.device_sharers;
-  return (int64_t)((share - MIN(share, HEADROOM_BYTES)) / rank_sizes(rank).page_bytes);
+  return footprint_pages_in(&rank->footprint, share);
 }
 
 bool rank_allocate_kv(struct rank *rank, int page_count, struct error *error) {
   struct device *device = rank->forward.device;
-  uint64_t bytes = page_count * rank_sizes(rank).page_bytes;
+  uint64_t bytes = page_count * rank->footprint.page_bytes;
   rank->feeder.kv_cache = device->allocate(device, bytes);
   rank->feeder.kv_layer_bytes = (int64_t)bytes / rank->forward.config.layer_count;
   return rank->feeder.kv_cache ||
@@ -221,7 +196,6 @@ bool rank_allocate_kv(struct rank *rank, int page_count, struct error *error) {
 }
 
 void rank_free(struct rank *rank) {
-
   if (rank->watchdog) watchdog_stop(rank->watchdog);
   weights_free(&rank->forward.weights);
   feeder_free(&rank->feeder);

@@ -9,7 +9,7 @@ enum { ALIGNMENT_BYTES = 256 };
 struct layout {
   const struct model_config *config;
   const struct shard *shard;
-  const struct device *device;
+  struct precision precision;
   uintptr_t base;
   uint64_t bytes;
   int layer;
@@ -57,7 +57,7 @@ static struct matrix place(struct layout *layout, struct stack stack, enum dtype
 
 static const void *place_vector(struct layout *layout, bool present, struct stack stack) {
   if (!present) return NULL;
-  return place(layout, stack, layout->device->activation_dtype, (struct range){0, 1}, 1).values;
+  return place(layout, stack, layout->precision.activations, (struct range){0, 1}, 1).values;
 }
 
 static const void *place_whole(struct layout *layout, bool present, enum weight_role role,
@@ -68,14 +68,14 @@ static const void *place_whole(struct layout *layout, bool present, enum weight_
 // A matrix that is split by its outputs.
 static struct matrix place_rows(struct layout *layout, struct stack stack) {
   int hidden = layout->config->hidden_size;
-  return place(layout, stack, layout->device->weight_dtype, (struct range){0, hidden}, hidden);
+  return place(layout, stack, layout->precision.weights, (struct range){0, hidden}, hidden);
 }
 
 // A matrix that is split by its inputs.
 static struct matrix place_columns(struct layout *layout, enum weight_role role,
                                    struct range columns, int padded_columns) {
   struct stack stack = single(role, (struct range){0, layout->config->hidden_size});
-  return place(layout, stack, layout->device->weight_dtype, columns, padded_columns);
+  return place(layout, stack, layout->precision.weights, columns, padded_columns);
 }
 
 static void place_layer(struct layout *layout, struct layer_weights *layer) {
@@ -110,8 +110,8 @@ static struct weights place_all(struct layout *layout) {
   const struct model_config *config = layout->config;
   const struct shard *shard = layout->shard;
   struct weights weights = {.layers = NEW(struct layer_weights, config->layer_count)};
-  uint64_t head_bytes = (uint64_t)shard->vocab_width * config->hidden_size *
-                        dtype_bytes(layout->device->weight_dtype);
+  uint64_t head_bytes =
+      (uint64_t)shard->vocab_width * config->hidden_size * dtype_bytes(layout->precision.weights);
 
   // Padded so that every rank's slice of a tied head lies within it.
   struct stack table = single(WEIGHT_EMBEDDING, (struct range){0, config->vocab_size});
@@ -139,8 +139,8 @@ static struct weights place_all(struct layout *layout) {
 }
 
 uint64_t weights_bytes(const struct model_config *config, const struct shard *shard,
-                       const struct device *device) {
-  struct layout layout = {.config = config, .shard = shard, .device = device};
+                       struct precision precision) {
+  struct layout layout = {.config = config, .shard = shard, .precision = precision};
   struct weights weights = place_all(&layout);
   weights_free(&weights);
   array_free(&layout.blocks);
@@ -150,13 +150,14 @@ uint64_t weights_bytes(const struct model_config *config, const struct shard *sh
 bool weights_load(struct weights *weights, const struct model_config *config,
                   const struct shard *shard, const struct checkpoint *checkpoint,
                   struct device *device, struct error *error) {
-  uint64_t bytes = weights_bytes(config, shard, device);
+  struct precision precision = precision_of(device);
+  uint64_t bytes = weights_bytes(config, shard, precision);
   char *memory = device->allocate(device, bytes);
   if (!memory)
     return error_failure(error, "%s has no room for %.1f GiB of weights", device->name,
                          (double)bytes / GIB);
   struct layout layout = {
-      .config = config, .shard = shard, .device = device, .base = (uintptr_t)memory};
+      .config = config, .shard = shard, .precision = precision, .base = (uintptr_t)memory};
   *weights = place_all(&layout);
   bool loaded = loader_run(&layout.blocks, checkpoint, device, memory, shard->rank == 0, error);
   array_free(&layout.blocks);

@@ -28,9 +28,17 @@ struct weights {
   uint64_t streamed_bytes; // What a step reads: all but the embedding table.
 };
 
+struct precision {
+  enum dtype weights, activations; // As in struct device.
+};
+
+static inline struct precision precision_of(const struct device *device) {
+  return (struct precision){device->weight_dtype, device->activation_dtype};
+}
+
 // The device memory that `shard` takes.
 uint64_t weights_bytes(const struct model_config *config, const struct shard *shard,
-                       const struct device *device);
+                       struct precision precision);
 
 bool weights_load(struct weights *weights, const struct model_config *config,
                   const struct shard *shard, const struct checkpoint *checkpoint,

@@ -1,0 +1,90 @@
+// A footprint is what a rank really asks its device for.
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+
+#include <cmocka.h>
+
+#include "worker/rank/footprint.h"
+#include "worker/rank/rank.h"
+
+enum { PAGES = 37 };
+
+static const struct model_config CONFIG = {.layer_count = 3,
+                                           .hidden_size = 96,
+                                           .ffn_size = 200,
+                                           .vocab_size = 1001,
+                                           .head_count = 6,
+                                           .kv_head_count = 2,
+                                           .head_size = 32,
+                                           .dtype = DTYPE_BF16,
+                                           .qkv_bias = true};
+
+static struct footprint_basis make_basis(void) {
+  return (struct footprint_basis){.config = &CONFIG,
+                                  .limits = step_limits_for(5, 4000, 70),
+                                  .kind = DEVICE_CPU,
+                                  .precision = {DTYPE_BF16, DTYPE_F32}};
+}
+
+static uint64_t allocated_bytes;
+
+// On the CPU, pinned memory is the same memory.
+static void *allocate_and_count(struct device *device, size_t bytes) {
+  allocated_bytes += bytes;
+  return device->allocate_pinned(device, bytes);
+}
+
+static void allocate_rank(struct shard shard, struct step_limits limits) {
+  struct device *device = cpu_device_open(CONFIG.dtype, 1);
+  device->allocate = allocate_and_count;
+  struct checkpoint *checkpoint = checkpoint_random(&CONFIG);
+  struct rank_options options = {.config = &CONFIG, .shard = shard, .limits = limits};
+  struct error error;
+  struct rank *rank = rank_load(device, &options, checkpoint, &error);
+  assert_non_null(rank);
+  assert_true(rank_allocate_kv(rank, PAGES, &error));
+  struct collective *collective = host_collective_open(
+      device, (struct transport){.rank_count = 1}, (size_t)limits.token_count * CONFIG.hidden_size);
+  collective->close(collective);
+  rank_free(rank);
+  checkpoint_close(checkpoint);
+  device->close(device);
+}
+
+static void every_allocation_is_counted(void **state) {
+  (void)state;
+  struct footprint_basis basis = make_basis();
+  for (int rank_count = 1; rank_count <= CONFIG.head_count; rank_count++)
+    for (int rank = 0; rank < rank_count; rank++) {
+      struct shard shard = shard_of(&CONFIG, rank, rank_count);
+      allocated_bytes = 0;
+      allocate_rank(shard, basis.limits);
+      struct footprint bytes = footprint_of(&basis, &shard);
+      uint64_t checksum_bytes = sizeof(uint32_t);
+      assert_int_equal(bytes.weight_bytes + bytes.buffer_bytes + PAGES * bytes.page_bytes,
+                       allocated_bytes - checksum_bytes);
+    }
+}
+
+static void the_poorest_rank_sizes_the_cache(void **state) {
+  (void)state;
+  struct footprint_basis basis = make_basis();
+  // The middle rank of three needs both KV heads, and the others one.
+  struct shard middle = shard_of(&CONFIG, 1, 3);
+  struct footprint footprint = footprint_of(&basis, &middle);
+  uint64_t just_enough = footprint_bytes(&footprint, 1000) + FOOTPRINT_HEADROOM_BYTES;
+  assert_int_equal(footprint_group_pages(&basis, 3, just_enough), 1000);
+  assert_int_equal(footprint_group_pages(&basis, 3, just_enough - 1), 999);
+  assert_int_equal(footprint_group_pages(&basis, 3, 0), 0);
+  assert_int_equal(footprint_smallest_group(&basis, just_enough, 1000), 2);
+  assert_int_equal(footprint_smallest_group(&basis, just_enough, 3000), 0);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(every_allocation_is_counted),
+      cmocka_unit_test(the_poorest_rank_sizes_the_cache),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
