@@ -66,12 +66,14 @@ def serve_command(options: argparse.Namespace, size: int) -> list[str]:
 
 
 def decode_speed(options: argparse.Namespace, address: str, batch: int) -> float:
-    load = [f"--concurrency={batch}", f"--requests={batch}", "--temperature=0"]
+    """Tokens a second while `batch` requests are all past their prompts."""
+    load = ["bench", "serve", "--server", address, f"--concurrency={batch}", "--temperature=0"]
     load += [f"--prompt-tokens={options.prompt_tokens}", f"--output-tokens={options.output_tokens}"]
-    speed: float = run_json("bench", "serve", "--server", address, *load)[0]["steady_tokens_per_s"]
-    if not speed:
-        raise Failure(f"{batch} requests never decoded at once, so raise --output-tokens")
-    return speed
+    # A small model can end one request before the last has begun. More requests then fill in.
+    for rounds in 1, 4, 16:
+        if speed := run_json(*load, f"--requests={rounds * batch}")[0]["steady_tokens_per_s"]:
+            return float(speed)
+    raise Failure(f"{batch} requests never decoded at once, so raise --output-tokens")
 
 
 def measure(options: argparse.Namespace, size: int) -> Measurement:

@@ -15,15 +15,13 @@ from tests.support.client import wait_until
 from tests.support.program import START_TIMEOUT_S
 
 SCALING = Path(__file__).parents[2] / "tools/scaling"
-QUICK = ["--batch=2", "--prompt-tokens=4", "--output-tokens=300"]
-# Slow enough that a busy machine still sees both requests decode at once.
-VOCABULARY = {"vocab_size": 12001}
+QUICK = ["--batch=2", "--prompt-tokens=4", "--output-tokens=100"]
 
 
 @pytest.fixture
 def model(tmp_path):
     """Only a config. Three ranks split its heads, channels and vocabulary unevenly."""
-    (tmp_path / "config.json").write_text(json.dumps(CONFIG | VOCABULARY | {"mlp_bias": True}))
+    (tmp_path / "config.json").write_text(json.dumps(CONFIG | {"mlp_bias": True}))
     return tmp_path
 
 
@@ -68,8 +66,8 @@ def test_random_weights_do_not_depend_on_the_size(model, tmp_path):
 
 def test_a_size_that_disagrees_or_cannot_start_fails_the_run(tmp_path):
     """The launcher hands each size a model of its own, and the third has none."""
-    write_checkpoint(tmp_path / "1-1", **VOCABULARY)
-    write_checkpoint(tmp_path / "1-2", **VOCABULARY, rope_theta=5000.0)
+    write_checkpoint(tmp_path / "1-1")
+    write_checkpoint(tmp_path / "1-2", rope_theta=5000.0)
     launcher = f"""sh -c 'exec "$@" --model {tmp_path}/{{nodes}}-{{ranks}}' sh"""
     options = ["--launcher", launcher, "--gpus-per-node=2", "--device=cpu"]
     status, rows = scale(tmp_path / "1-1", tmp_path / "out", "--sizes=1,2", *options)
