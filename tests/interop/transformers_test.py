@@ -1,39 +1,90 @@
-"""transformers reads each kind of checkpoint as the program and the numpy reference do."""
+"""Checkpoints that transformers writes, and a real one, give what they give in transformers."""
 
+import huggingface_hub
+import numpy as np
 import pytest
+import transformers
 
 from tests.support.architectures import CASES
 from tests.support.checkpoint import random_prompt, write_checkpoint
 from tests.support.client import endless, values
+from tests.support.families import FAMILIES, load_peer, peer_scores, rope, write_family
 from tests.support.program import Group
 from tests.support.reference import Reference
 
-torch = pytest.importorskip("torch")
-transformers = pytest.importorskip("transformers")
-
 TOLERANCE = 2e-4
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REAL_FILES = [
+    "config.json",
+    "generation_config.json",
+    "model.safetensors",
+    "tokenizer.json",
+    "tokenizer_config.json",
+]
 
 
-def load(folder):
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+def our_scores(model, tp):
+    """Ids that were prefilled in chunks and then decoded, and the logprobs of all but the first."""
+    prompt = random_prompt(75)
+    with Group(model, tp=tp, max_batch=1, prefill_tokens=32) as group:
+        completion = group.client.run(
+            endless(prompt, max_tokens=25, logprobs=True, prompt_logprobs=True)
+        )
+    return prompt + completion.ids, values(completion.prompt_logprobs + completion.logprobs)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_each_family_agrees(name, tmp_path):
+    family, model = FAMILIES[name], write_family(tmp_path, name)
+    assert family.head_count % family.uneven_tp
+    peer = load_peer(model)
+    for tp in (1, family.uneven_tp):
+        ids, scores = our_scores(model, tp)
+        error = np.abs(scores - peer_scores(peer, ids)).max()
+        print(f"{name}, --tp {tp}: largest logprob error {error:.1e}")
+        assert error < TOLERANCE
+
+    # The comparison would notice a scaling that was ignored, or else a wrong theta.
+    right = family.settings["rope_parameters"]
+    wrong = rope(right["rope_theta"] * (2 if right["rope_type"] == "default" else 1))
+    assert np.abs(scores - peer_scores(load_peer(model, **wrong), ids)).max() > 100 * TOLERANCE
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_logprobs_agree(case, tmp_path):
-    tp, changes = CASES[case]
-    ours = write_checkpoint(tmp_path / "ours", **changes)
-    peer, resaved = load(ours), tmp_path / "resaved"
-    peer.save_pretrained(resaved)
-    (resaved / "tokenizer.json").symlink_to(ours / "tokenizer.json")
+def test_the_numpy_reference_agrees(case, tmp_path):
+    """The other tests compare the program with that reference."""
+    model, ids = write_checkpoint(tmp_path, **CASES[case][1]), random_prompt(95)
+    expected = peer_scores(load_peer(model), ids)
+    assert Reference(model).score(ids) == pytest.approx(expected, abs=TOLERANCE)
 
-    prompt = random_prompt(75)
-    with Group(resaved, tp=tp, max_batch=1) as group:
-        completion = group.client.run(
-            endless(prompt, max_tokens=20, logprobs=True, prompt_logprobs=True)
-        )
-    ids = prompt + completion.ids
-    with torch.no_grad():
-        logprobs = peer(torch.tensor([ids[:-1]])).logits[0].log_softmax(-1)
-    expected = pytest.approx(logprobs[range(len(ids) - 1), ids[1:]].tolist(), abs=TOLERANCE)
-    assert values(completion.prompt_logprobs + completion.logprobs) == expected
-    assert Reference(ours).score(ids).tolist() == expected
+
+@pytest.fixture
+def real_model():
+    try:
+        for name in REAL_FILES:
+            huggingface_hub.hf_hub_download(REAL_MODEL, name)
+    except OSError as error:
+        pytest.skip(f"the hub does not serve {REAL_MODEL}: {error}")
+    return REAL_MODEL
+
+
+def test_a_real_model_gives_the_same_greedy_text(real_model):
+    """The program gets the model's name, and finds it in the cache that huggingface_hub filled."""
+    tokenizer, peer = transformers.AutoTokenizer.from_pretrained(real_model), load_peer(real_model)
+    chat = [{"role": "user", "content": "What is the capital of France?"}]
+    prompts = [
+        tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True),
+        "In 1969, a café in São Paulo",
+    ]
+    expected = []
+    for prompt in prompts:
+        inputs = tokenizer(prompt, return_tensors="pt")
+        output = peer.generate(**inputs, do_sample=False, max_new_tokens=24)
+        ids = output[0, inputs.input_ids.shape[1] :].tolist()
+        expected.append((ids, tokenizer.decode(ids, skip_special_tokens=True)))
+    assert "Paris" in expected[0][1]
+
+    for tp in (1, 2):
+        with Group(real_model, tp=tp, max_batch=2, max_context=256) as group:
+            answers = [group.client.generate(p, max_tokens=24, temperature=0) for p in prompts]
+        assert [(answer.ids, answer.text) for answer in answers] == expected
