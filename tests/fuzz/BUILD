@@ -1,0 +1,56 @@
+package(default_testonly = True)
+
+cc_library(
+    name = "fuzzer",
+    srcs = ["fuzzer.c"],
+    hdrs = ["fuzzer.h"],
+    deps = ["//worker/base"],
+)
+
+cc_library(
+    name = "json_mutator",
+    srcs = ["json_mutator.c"],
+    deps = [":fuzzer"],
+    alwayslink = True,
+)
+
+TARGETS = {
+    "config": [
+        ":json_mutator",
+        "//worker/model",
+    ],
+    "request": [
+        "//worker/api",
+        "//worker/rpc",
+        "//worker/text",
+    ],
+    "safetensors": [
+        ":json_mutator",
+        "//worker/model",
+    ],
+    "tokenizer": [
+        ":json_mutator",
+        "//worker/text",
+    ],
+}
+
+# Every build compiles the targets, but only tools/fuzz has a libFuzzer to link them with.
+[
+    cc_library(
+        name = name + "_target",
+        srcs = [name + "_target.c"],
+        deps = [":fuzzer"] + deps,
+        alwayslink = True,
+    )
+    for name, deps in TARGETS.items()
+]
+
+[
+    cc_binary(
+        name = name,
+        linkopts = ["-fsanitize=fuzzer"],
+        tags = ["manual"],
+        deps = [name + "_target"],
+    )
+    for name in TARGETS
+]

@@ -1,0 +1,59 @@
+// The parts of an input: config.json, generation_config.json and hf_quant_config.json.
+// A config that is accepted must be within the limits that the rest of the program relies on.
+#include <math.h>
+
+#include "tests/fuzz/fuzzer.h"
+#include "worker/model/config.h"
+
+static bool is_size(int size, int max) {
+  return size >= 1 && size <= max;
+}
+
+static void check_shape(const struct model_config *config) {
+  ASSERT(is_size(config->layer_count, MODEL_MAX_LAYERS));
+  ASSERT(is_size(config->hidden_size, MODEL_MAX_HIDDEN_SIZE));
+  ASSERT(is_size(config->ffn_size, MODEL_MAX_FFN_SIZE));
+  ASSERT(is_size(config->vocab_size, MODEL_MAX_VOCAB_SIZE));
+  ASSERT(is_size(config->max_context, MODEL_MAX_CONTEXT));
+  ASSERT(is_size(config->head_count, MODEL_MAX_HEADS));
+  ASSERT(config->kv_head_count > 0 && config->head_count % config->kv_head_count == 0);
+  ASSERT(is_size(config->head_size, MODEL_MAX_HEAD_SIZE) && config->head_size % 2 == 0);
+  ASSERT(config->sliding_window >= 0 && config->sliding_window <= MODEL_MAX_CONTEXT);
+  ASSERT(config->first_window_layer >= 0 && config->first_window_layer < config->layer_count);
+}
+
+static void check_numbers(const struct model_config *config) {
+  ASSERT(isfinite(config->norm_epsilon) && config->norm_epsilon >= 0);
+  ASSERT(isfinite(config->rope_scale) && config->rope_scale > 0);
+  for (int i = 0; i < config->head_size / 2; i++)
+    ASSERT(isfinite(config->rope_frequencies[i]) && config->rope_frequencies[i] >= 0);
+}
+
+static void check_generation(const struct model_config *config) {
+  ASSERT(config->eos_count >= 0 && config->eos_count <= MODEL_MAX_EOS_IDS);
+  for (int i = 0; i < config->eos_count; i++)
+    ASSERT(config->eos_ids[i] >= 0 && config->eos_ids[i] < config->vocab_size);
+  const struct generation_defaults *defaults = &config->defaults;
+  ASSERT(isfinite(defaults->temperature) && defaults->temperature >= 0);
+  ASSERT(isfinite(defaults->repetition_penalty) && defaults->repetition_penalty > 0);
+  ASSERT(defaults->top_k >= 0 && defaults->top_p > 0 && defaults->top_p <= 1);
+  ASSERT(defaults->min_p >= 0 && defaults->min_p <= 1);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  struct input rest = {(const char *)data, size};
+  scratch_write("config.json", input_take_part(&rest));
+  scratch_write("generation_config.json", input_take_part(&rest));
+  scratch_write("hf_quant_config.json", rest);
+
+  struct model_config config;
+  struct error error;
+  if (!model_config_load(scratch_folder(), &config, &error)) {
+    check_refusal(&error);
+    return 0;
+  }
+  check_shape(&config);
+  check_numbers(&config);
+  check_generation(&config);
+  return 0;
+}

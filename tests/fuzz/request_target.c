@@ -1,0 +1,107 @@
+// An input is a GenerateRequest as it comes off the wire. One that is accepted must be safe for the
+// engine, which checks nothing again.
+#include <math.h>
+
+#include "tests/fuzz/fuzzer.h"
+#include "worker/api/fields.h"
+#include "worker/base/utf8.h"
+#include "worker/rpc/poller.h"
+#include "worker/text/stop_filter.h"
+
+enum { VOCAB_SIZE = 300, MAX_CONTEXT = 64 };
+
+// The id of "z" is beyond the model's vocabulary.
+static const char TOKENIZER[] =
+    "{\"model\": {\"type\": \"BPE\", \"unk_token\": \"?\", \"merges\": [\"a b\"],"
+    " \"vocab\": {\"?\": 0, \"a\": 1, \"b\": 2, \"ab\": 3, \"z\": 300}}}";
+
+static const struct model_config CONFIG = {
+    .vocab_size = VOCAB_SIZE,
+    .max_context = MAX_CONTEXT,
+    .eos_ids = {0},
+    .eos_count = 1,
+    .defaults = {.temperature = 1, .top_p = 1, .repetition_penalty = 1},
+};
+
+static const struct tokenizer *shared_tokenizer(void) {
+  static const struct tokenizer *tokenizer;
+  if (tokenizer) return tokenizer;
+  scratch_write("tokenizer.json", (struct input){TOKENIZER, strlen(TOKENIZER)});
+  struct error error;
+  tokenizer = tokenizer_load(scratch_folder(), &error);
+  if (!tokenizer) fatal("%s", error.message);
+  return tokenizer;
+}
+
+static void check_ids(const struct token_ids *ids) {
+  for (size_t i = 0; i < ids->count; i++) ASSERT(ids->items[i] >= 0 && ids->items[i] < VOCAB_SIZE);
+}
+
+static void check_sampling(const struct sampling *sampling) {
+  ASSERT(isfinite(sampling->temperature) && sampling->temperature >= 0);
+  ASSERT(isfinite(sampling->repetition_penalty) && sampling->repetition_penalty > 0);
+  ASSERT(isfinite(sampling->frequency_penalty) && isfinite(sampling->presence_penalty));
+  ASSERT(sampling->top_k >= 0 && sampling->top_k < VOCAB_SIZE);
+  ASSERT(sampling->top_p >= 0 && sampling->top_p <= 1);
+  ASSERT(sampling->min_p >= 0 && sampling->min_p <= 1);
+  ASSERT(sampling->alternative_count >= 0 && sampling->alternative_count <= MAX_ALTERNATIVES);
+}
+
+static void check_request(const struct request *request) {
+  ASSERT(request->prompt.count > 0 && request->score_from >= 1);
+  ASSERT(request->min_tokens >= 0 && request->min_tokens <= request->max_tokens);
+  ASSERT(request->prompt.count + (size_t)request->max_tokens <= MAX_CONTEXT);
+  check_ids(&request->prompt);
+  check_ids(&request->stop_ids);
+  check_sampling(&request->sampling);
+  for (size_t i = 0; i < request->biases.count; i++) {
+    struct token_bias entry = request->biases.items[i];
+    ASSERT(entry.id >= 0 && entry.id < VOCAB_SIZE && entry.bias < INFINITY);
+  }
+}
+
+// The first stop string plays the text, and the others are sought in it.
+static void check_stops(const Lockstep__V1__GenerateRequest *message) {
+  if (message->n_stop == 0) return;
+  struct stop_filter *filter = stop_filter_create();
+  for (size_t i = 1; i < message->n_stop; i++)
+    stop_filter_add(filter, (const char *)message->stop[i].data, message->stop[i].len);
+  ProtobufCBinaryData text = message->stop[0];
+  struct bytes released = {0};
+  bool matched = stop_filter_push(filter, (const char *)text.data, text.len, &released);
+  if (!matched) stop_filter_flush(filter, &released);
+  ASSERT(matched ? released.count < text.len : released.count == text.len);
+  ASSERT(utf8_valid_bytes(released.items, released.count) == released.count);
+  for (size_t i = 1; i < message->n_stop && released.count > 0; i++)
+    ASSERT(!memmem(released.items, released.count, message->stop[i].data, message->stop[i].len));
+  array_free(&released);
+  stop_filter_free(filter);
+}
+
+static void read_request(const Lockstep__V1__GenerateRequest *message,
+                         const struct tokenizer *tokenizer) {
+  struct service service = {.config = &CONFIG, .tokenizer = tokenizer, .max_context = MAX_CONTEXT};
+  struct request *request = request_create(NULL, NULL);
+  struct error error;
+  if (fields_read_request(&service, message, request, &error)) {
+    check_request(request);
+    check_stops(message);
+  } else {
+    check_refusal(&error);
+  }
+  request_release(request);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  grpc_slice slice = grpc_slice_from_copied_buffer((const char *)data, size);
+  grpc_byte_buffer *buffer = grpc_raw_byte_buffer_create(&slice, 1);
+  Lockstep__V1__GenerateRequest *message =
+      rpc_message_unpack(&lockstep__v1__generate_request__descriptor, buffer);
+  grpc_byte_buffer_destroy(buffer);
+  grpc_slice_unref(slice);
+  if (!message) return 0;
+  read_request(message, shared_tokenizer());
+  read_request(message, NULL);
+  rpc_message_free(message);
+  return 0;
+}

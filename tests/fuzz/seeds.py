@@ -1,0 +1,140 @@
+"""Writes each fuzz target's seeds to FOLDER/TARGET/, and its dictionary to FOLDER/TARGET.dict.
+
+usage: python -m tests.fuzz.seeds FOLDER
+"""
+
+import json
+import math
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from tests.support import texts
+from tests.support.architectures import CASES, LLAMA3_ROPE, QWEN2, QWEN3, heads
+from tests.support.checkpoint import CONFIG, write_checkpoint
+from tests.support.client import request
+
+ROOT = Path(__file__).resolve().parents[2]
+
+YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 1e6,
+    "factor": 4,
+    "original_max_position_embeddings": 64,
+    "beta_fast": 32,
+    "beta_slow": 1,
+    "mscale": 1,
+    "mscale_all_dim": 0.5,
+    "attention_factor": None,
+    "truncate": False,
+}
+RARE_SETTINGS = [
+    {"rope_parameters": YARN, "partial_rotary_factor": 1, "dtype": "bfloat16"},
+    {"rope_scaling": {"type": "linear", "factor": 2}, "original_max_position_embeddings": 64},
+    {"rope_scaling": LLAMA3_ROPE, "is_causal": True, "num_experts": 1},
+    {**QWEN2, "use_sliding_window": True, "layer_types": ["full_attention", "sliding_attention"]},
+    {"quantization_config": {"quant_method": "fp8"}},
+]
+GENERATION = {
+    "eos_token_id": [0, 2],
+    "do_sample": True,
+    "temperature": 0.6,
+    "top_k": 20,
+    "top_p": 0.9,
+    "min_p": 0.1,
+    "repetition_penalty": 1.1,
+}
+TINY = {
+    **heads(2, 1, 2),
+    "hidden_size": 4,
+    "intermediate_size": 3,
+    "num_hidden_layers": 1,
+    "vocab_size": 5,
+}
+
+
+def joined(*parts):
+    return b"\0".join(json.dumps(p).encode() if isinstance(p, dict) else p for p in parts)
+
+
+def config_seeds():
+    for changes in [*RARE_SETTINGS, *(changes for _, changes in CASES.values())]:
+        yield joined(CONFIG | changes, GENERATION)
+    yield joined({"model_type": "mistral"})
+    yield joined(CONFIG, b"", {"quantization": {"quant_algo": "FP8"}})
+
+
+def header_of(file):
+    return file[8 : 8 + int.from_bytes(file[:8], "little")]
+
+
+def store_needless(weights):
+    weights["lm_head.weight"] = weights["model.embed_tokens.weight"]
+    weights["model.layers.0.self_attn.rotary_emb.inv_freq"] = np.ones(1, np.float32)
+
+
+def safetensors_seeds():
+    for changes in [
+        {"attention_bias": True, "mlp_bias": True},
+        {**QWEN3, "torch_dtype": "bfloat16"},
+        {"tie_word_embeddings": True, "torch_dtype": "float16", "edit": store_needless},
+    ]:
+        with tempfile.TemporaryDirectory() as name:
+            folder = write_checkpoint(Path(name), **changes | TINY)
+            write_checkpoint(folder, file_count=2, **changes | TINY)
+            config, first, second, whole, index = (
+                path.read_bytes() for path in sorted(folder.glob("[cm]*"))
+            )
+        index = index.replace(b"model-00001-of-00002", b"first")
+        index = index.replace(b"model-00002-of-00002", b"second")
+        yield joined(config, b"", b"", whole)
+        yield joined(config, b"", b"", header_of(whole))
+        yield joined(config, index, header_of(first), header_of(second))
+
+
+def tokenizer_seeds():
+    added = [token.content for token in texts.ADDED_TOKENS]
+    text = "".join(texts.random_texts(8, added)).encode()
+    for components in texts.SMALL.values():
+        yield joined(texts.train(vocab_size=40, fallback_bytes="\né€".encode(), **components), text)
+
+
+def request_seeds():
+    sampling = {"temperature": 0.5, "top_k": 5, "top_p": 0.9, "min_p": 0.1, "seed": 7}
+    penalties = {"repetition_penalty": 1.1, "frequency_penalty": 0.5, "presence_penalty": -0.5}
+    for message in [
+        request("abab z", max_tokens=8, min_tokens=2, ignore_eos=True),
+        request("ab é", stop=["abaabé€", "aab€", "é€"], stop_token_ids=[2, 299]),
+        request([1, 2, 299], logit_bias={1: 2.5, 3: -math.inf}, **sampling, **penalties),
+        request([1] * 64, score_only=True, prompt_logprobs_from=3, top_logprobs=20, logprobs=True),
+    ]:
+        yield message.SerializeToString()
+
+
+def dictionary(sources):
+    """The words that the sources quote. libFuzzer cannot see those that are looked up by hash."""
+    code = "".join(path.read_text() for path in ROOT.glob(sources))
+    return "\n".join(sorted(set(re.findall(r'"[\w.]+"', code, re.ASCII)))) + "\n"
+
+
+TARGETS = {
+    "config": (config_seeds, "worker/model/*.c"),
+    "request": (request_seeds, "tests/fuzz/request_target.c"),
+    "safetensors": (safetensors_seeds, "worker/model/*.c"),
+    "tokenizer": (tokenizer_seeds, "worker/text/*.c"),
+}
+
+
+def main(folder):
+    for target, (seeds, sources) in TARGETS.items():
+        (folder / target).mkdir()
+        for number, seed in enumerate(seeds()):
+            (folder / target / f"seed-{number}").write_bytes(seed)
+        (folder / f"{target}.dict").write_text(dictionary(sources))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

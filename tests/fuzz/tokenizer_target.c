@@ -1,0 +1,55 @@
+// The parts of an input: tokenizer.json, and a text. The text is encoded and decoded again, and its
+// bytes are decoded as ids too. Whatever is decoded must be whole characters of valid UTF-8.
+#include "tests/fuzz/fuzzer.h"
+#include "worker/base/utf8.h"
+#include "worker/text/detokenizer.h"
+
+static void check_piece(struct bytes *piece) {
+  ASSERT(utf8_valid_bytes(piece->items, piece->count) == piece->count);
+  piece->count = 0;
+}
+
+// The first third is the prompt.
+static void decode(const struct tokenizer *tokenizer, const struct token_ids *ids, bool special) {
+  size_t prompt_count = ids->count / 3;
+  struct detokenizer *detokenizer =
+      detokenizer_create(tokenizer, ids->items, prompt_count, special);
+  struct bytes piece = {0};
+  for (size_t i = prompt_count; i < ids->count; i++) {
+    detokenizer_push(detokenizer, ids->items[i], &piece);
+    check_piece(&piece);
+  }
+  detokenizer_flush(detokenizer, &piece);
+  check_piece(&piece);
+  array_free(&piece);
+  detokenizer_free(detokenizer);
+}
+
+static void exercise(const struct tokenizer *tokenizer, struct input text, bool special) {
+  struct token_ids ids = {0};
+  struct error error;
+  size_t size = special ? utf8_valid_bytes(text.start, text.size) : text.size;
+  if (!tokenizer_encode(tokenizer, text.start, size, special, &ids, &error)) check_refusal(&error);
+  for (size_t i = 0; i < ids.count; i++) ASSERT(ids.items[i] >= 0);
+  decode(tokenizer, &ids, special);
+
+  ids.count = 0;
+  for (size_t i = 0; i < text.size; i++) array_push(&ids, (uint8_t)text.start[i]);
+  decode(tokenizer, &ids, special);
+  array_free(&ids);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  struct input rest = {(const char *)data, size};
+  scratch_write("tokenizer.json", input_take_part(&rest));
+  struct error error;
+  struct tokenizer *tokenizer = tokenizer_load(scratch_folder(), &error);
+  if (!tokenizer) {
+    check_refusal(&error);
+    return 0;
+  }
+  exercise(tokenizer, rest, false);
+  exercise(tokenizer, rest, true);
+  tokenizer_free(tokenizer);
+  return 0;
+}
