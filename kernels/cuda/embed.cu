@@ -5,7 +5,7 @@
 #include "kernels/cuda/tiles.cuh"
 
 constexpr int THREADS = 256;
-constexpr int SPAN_MIN_PAGES = 8; // A shorter span would cost more to merge than it saves.
+constexpr int SPAN_MIN_PAGES = 12; // What a block has in flight at once.
 constexpr int MAX_PARTS = 64;
 
 __device__ static int page_count_of(const batch &batch, int token) {
@@ -23,7 +23,8 @@ __device__ static void plan_spans(const batch &batch, span *spans, int spare_spa
   for (int first = 0; first < batch.single_count; first += THREADS) {
     int token = first + threadIdx.x, pages = page_count_of(batch, token);
     int share = min(max((int)((int64_t)pages * spare_spans / total_pages), 1), MAX_PARTS);
-    int part_count = min(share, CEIL_DIV(pages, SPAN_MIN_PAGES));
+    // Merging parts takes longer than a second round of loads.
+    int part_count = min(pages <= 2 * SPAN_MIN_PAGES ? 1 : share, CEIL_DIV(pages, SPAN_MIN_PAGES));
     int at = used + block_sum_before(part_count);
     for (int part = 0; part < part_count; part++) spans[at + part] = {token, part, part_count};
     used += block_sum(part_count);
