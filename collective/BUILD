@@ -8,6 +8,8 @@ cc_library(
     ] + if_cuda(
         [
             "nccl.c",
+            "nccl_log.c",
+            "nccl_log.h",
             "peer.c",
             "peer_kernel.h",
             ":cuda_objects",

@@ -46,9 +46,12 @@ struct collective {
 struct collective *host_collective_open(struct device *device, struct transport ranks,
                                         size_t max_count);
 
-// Keeps NCCL on loopback. Where ranks share a GPU, which NCCL refuses, has it take them for
-// separate hosts. Call it before any thread starts.
-void nccl_set_environment(int rank, bool shares_gpu);
+// Keeps NCCL on loopback if the ranks meet there. Where they share a GPU, which NCCL refuses, has
+// it take them for separate hosts. Call it before any thread starts.
+void nccl_set_environment(int rank, bool shares_gpu, bool is_on_loopback);
+
+// What NCCL has connected this rank with so far, such as "P2P/CUMEM, NET/IB/GDRDMA".
+void nccl_describe_transports(char *text, size_t size);
 
 // Rank 0 sends NCCL's id to the others, and all wait for each other.
 struct collective *nccl_collective_open(struct device *device, struct transport ranks,

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "collective/collective.h"
+#include "collective/nccl_log.h"
 #include "kernels/cuda/cuda.h"
 #include "worker/base/memory.h"
 
@@ -83,8 +84,9 @@ static void close_collective(struct collective *collective) {
   free(collective);
 }
 
-void nccl_set_environment(int rank, bool shares_gpu) {
-  setenv("NCCL_SOCKET_IFNAME", "lo", false);
+void nccl_set_environment(int rank, bool shares_gpu, bool is_on_loopback) {
+  nccl_log_divert();
+  if (is_on_loopback) setenv("NCCL_SOCKET_IFNAME", "lo", false);
   if (!shares_gpu) return;
   char host_id[32];
   snprintf(host_id, sizeof host_id, "lockstep-rank-%d", rank);
@@ -94,6 +96,7 @@ void nccl_set_environment(int rank, bool shares_gpu) {
 
 struct collective *nccl_collective_open(struct device *device, struct transport ranks,
                                         size_t max_count) {
+  nccl_log_follow();
   ncclUniqueId id;
   if (ranks.rank == 0) NCCL_CHECK(ncclGetUniqueId(&id));
   ranks.broadcast(ranks.context, &id, sizeof id);

@@ -63,5 +63,8 @@ struct device *cpu_device_open(enum dtype checkpoint_dtype, int thread_count);
 // The visible GPUs. Where there are none, `why_none` says why.
 int cuda_device_count(struct error *why_none);
 
+// A number that is the same for a GPU in every process, and different for any other GPU.
+uint64_t cuda_device_identity(int ordinal);
+
 // Computes in the checkpoint's 16-bit type, or bf16 for fp32. Returns NULL on error.
 struct device *cuda_device_open(enum dtype checkpoint_dtype, int ordinal, struct error *error);

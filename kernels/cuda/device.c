@@ -126,6 +126,14 @@ int cuda_device_count(struct error *why_none) {
   return 0;
 }
 
+uint64_t cuda_device_identity(int ordinal) {
+  struct cudaDeviceProp properties;
+  CUDA_CHECK(cudaGetDeviceProperties(&properties, ordinal));
+  uint64_t halves[2];
+  memcpy(halves, &properties.uuid, sizeof halves);
+  return hash_step(halves[0], halves[1]);
+}
+
 struct device *cuda_device_open(enum dtype checkpoint_dtype, int ordinal, struct error *error) {
   struct cudaDeviceProp properties;
   cudaError_t status = cudaSetDevice(ordinal);
@@ -159,7 +167,8 @@ struct device *cuda_device_open(enum dtype checkpoint_dtype, int ordinal, struct
       .drop_graphs = drop_graphs,
       .close = close_device,
   };
-  snprintf(gpu->cuda.device.name, DEVICE_NAME_BYTES, "cuda:%d (%.96s)", ordinal, properties.name);
+  snprintf(gpu->cuda.device.name, DEVICE_NAME_BYTES, "cuda:%d (%.80s, PCI %04x:%02x:%02x)", ordinal,
+           properties.name, properties.pciDomainID, properties.pciBusID, properties.pciDeviceID);
   gpu->ordinal = ordinal;
   gpu->cuda.sm_count = properties.multiProcessorCount;
   gpu->cuda.sm_shared_bytes = properties.sharedMemPerMultiprocessor;

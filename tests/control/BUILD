@@ -1,9 +1,12 @@
-cc_test(
-    name = "control_test",
-    srcs = ["control_test.c"],
-    deps = [
-        "//worker/base",
-        "//worker/control",
-        "@system//:cmocka",
-    ],
-)
+[
+    cc_test(
+        name = source.removesuffix(".c"),
+        srcs = [source],
+        deps = [
+            "//worker/base",
+            "//worker/control",
+            "@system//:cmocka",
+        ],
+    )
+    for source in glob(["*_test.c"])
+]

@@ -8,15 +8,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "worker/base/clock.h"
 #include "worker/control/control.h"
 
 enum { PATIENCE_S = 20, ADDRESS_BYTES = 64 };
 
-static struct control *open_rank_of_three(int rank, const char *leader_address) {
+static struct control *open_rank_of_two(int rank, const char *leader_address) {
   struct control_options options = {.rank = rank,
-                                    .rank_count = 3,
-                                    .leader_address = leader_address,
+                                    .rank_count = 2,
+                                    .address = leader_address,
                                     .token = "token",
                                     .rank_timeout_s = PATIENCE_S,
                                     .join_timeout_s = PATIENCE_S};
@@ -30,23 +29,23 @@ static void follow_and_wait_for_data(int address_pipe) {
   alarm(PATIENCE_S);
   char address[ADDRESS_BYTES] = {0}, data;
   ASSERT(read(address_pipe, address, sizeof address - 1) > 0);
-  control_broadcast(open_rank_of_three(1, address), &data, sizeof data);
+  struct control *control = open_rank_of_two(1, address);
+  ASSERT(control_join(control, &(struct spawned){0}, &(struct error){0}));
+  control_broadcast(control, &data, sizeof data);
   _exit(0);
 }
 
-static void a_follower_leaves_when_the_leader_gives_up_on_another(void **state) {
+static void a_follower_leaves_when_the_leader_gives_up(void **state) {
   (void)state;
   int ends[2], status;
   assert_int_equal(pipe(ends), 0);
   pid_t follower = fork(); // Before gRPC starts, which does not survive it.
   if (follower == 0) follow_and_wait_for_data(ends[0]);
 
-  struct control *leader = open_rank_of_three(0, "127.0.0.1:0");
+  struct control *leader = open_rank_of_two(0, "127.0.0.1:0");
   const char *address = control_address(leader);
   assert_int_equal(write(ends[1], address, strlen(address)), strlen(address));
-  double deadline_s = clock_now_s() + PATIENCE_S;
-  while (control_await_followers(leader, clock_now_s() + 0.01) != 2)
-    assert_true(clock_now_s() < deadline_s);
+  assert_true(control_join(leader, &(struct spawned){0}, &(struct error){0}));
   control_close(leader);
 
   assert_int_equal(waitpid(follower, &status, 0), follower);
@@ -56,7 +55,7 @@ static void a_follower_leaves_when_the_leader_gives_up_on_another(void **state) 
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(a_follower_leaves_when_the_leader_gives_up_on_another),
+      cmocka_unit_test(a_follower_leaves_when_the_leader_gives_up),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

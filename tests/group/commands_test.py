@@ -11,7 +11,7 @@ from tests.support.client import endless
 from tests.support.program import Group, error_line, is_alive, lockstep
 
 SERVE = ["serve", "--device", "cpu", "--listen", "127.0.0.1:0"]
-BENCHES = ["bench decode", "bench prefill", "bench allreduce", "bench serve"]
+BENCHES = ["bench decode", "bench prefill", "bench allreduce", "bench control", "bench serve"]
 
 
 def output(*arguments, **keywords):

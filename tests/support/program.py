@@ -14,6 +14,7 @@ from tests.support.client import Client, binary
 
 START_TIMEOUT_S = 180
 EXIT_TIMEOUT_S = 60
+SECRETS = ["LOCKSTEP_API_KEY", "LOCKSTEP_CLUSTER_TOKEN"]
 # For tests that measure memory. AddressSanitizer otherwise keeps 256 MiB that has been freed.
 LEAN_SANITIZER = {"ASAN_OPTIONS": "quarantine_size_mb=1"}
 
@@ -26,14 +27,14 @@ def public_data(name):
 
 def _environment(changes):
     """This process's, with `changes`; a value of None removes its variable."""
-    merged = {**os.environ, "HF_HUB_OFFLINE": "1", "LOCKSTEP_API_KEY": None, **(changes or {})}
+    merged = {**os.environ, "HF_HUB_OFFLINE": "1", **dict.fromkeys(SECRETS), **(changes or {})}
     return {name: value for name, value in merged.items() if value is not None}
 
 
-def lockstep(*arguments, environment=None, stdin=""):
+def lockstep(*arguments, environment=None, stdin="", under=()):
     """Runs a command to its end."""
     return subprocess.run(
-        [binary(), *map(str, arguments)],
+        [*map(str, under), binary(), *map(str, arguments)],
         env=_environment(environment),
         input=stdin,
         capture_output=True,
@@ -42,10 +43,10 @@ def lockstep(*arguments, environment=None, stdin=""):
     )
 
 
-def spawn(*arguments, environment=None, stderr=None):
-    """Starts a command, with a pipe from its standard output."""
+def spawn(*arguments, environment=None, stderr=None, under=()):
+    """Starts a command `under` a launcher, with a pipe from its standard output."""
     return subprocess.Popen(
-        [binary(), *map(str, arguments)],
+        [*map(str, under), binary(), *map(str, arguments)],
         env=_environment(environment),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -54,14 +55,14 @@ def spawn(*arguments, environment=None, stderr=None):
     )
 
 
-class Group:
-    """A `lockstep serve` that is ready. Options are keywords: max_batch=4 is --max-batch 4.
+class Server:
+    """A launched `lockstep serve`. Options are keywords: max_batch=4 is --max-batch 4.
 
     As a context manager it ends with SIGTERM and demands a clean exit, which is also where the
     sanitizers report. A test that expects another end calls `wait` first.
     """
 
-    def __init__(self, model, environment=None, **options):
+    def __init__(self, model, environment=None, under=(), **options):
         options = {"model": model, "device": "cpu", "listen": "127.0.0.1:0", **options}
         flags = []
         for name, value in options.items():
@@ -71,8 +72,13 @@ class Group:
         self._may_kill = "CUDA_MPS_PIPE_DIRECTORY" not in _environment(environment)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._has_been_awaited = False
+        self.client = None
         self.started_s = time.monotonic()
-        self.process = spawn("serve", *flags, environment=environment, stderr=self._log)
+        self.process = spawn(
+            "serve", *flags, environment=environment, stderr=self._log, under=under
+        )
+
+    def await_ready(self):
         readable, _, _ = select.select([self.process.stdout], [], [], START_TIMEOUT_S)
         line = self.process.stdout.readline() if readable else ""
         if not line.startswith("ready "):
@@ -85,7 +91,8 @@ class Group:
         return self
 
     def __exit__(self, error_type, *_):
-        self.client.channel.close()
+        if self.client:
+            self.client.channel.close()
         expects_clean_exit = not self._has_been_awaited
         self.process.terminate()
         status, log = self.wait(), self.log()
@@ -98,12 +105,12 @@ class Group:
             assert "Sanitizer" not in log and "runtime error" not in log, log
 
     def log(self):
-        """What all ranks have written to stderr."""
+        """What the process and the ranks that it has spawned have written to stderr."""
         descriptor = self._log.fileno()
         return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
 
     def wait(self):
-        """The leader's exit status."""
+        """The process's exit status."""
         self._has_been_awaited = True
         try:
             return self.process.wait(EXIT_TIMEOUT_S)
@@ -115,6 +122,14 @@ class Group:
 
     def pids(self):
         return [rank.pid for rank in self.client.status().ranks]
+
+
+class Group(Server):
+    """A server that is ready."""
+
+    def __init__(self, model, environment=None, **options):
+        super().__init__(model, environment, **options)
+        self.await_ready()
 
 
 def _process_fields(pid):

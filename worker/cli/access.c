@@ -25,33 +25,17 @@ static const struct option CLIENT_OPTIONS[OPTION_COUNT] = {
     {"--tls", "", OPTION_FLAG, AT(tls.is_on), 0, 0, "the same, trusting the system's"},
 };
 
-static const struct option RANK_OPTIONS[OPTION_COUNT] = {
-    {"--cluster-token-file", "PATH", OPTION_TEXT, AT(secret_path), 0, 0,
-     "holds the token that admits a rank (default: LOCKSTEP_CLUSTER_TOKEN)"},
-    {"--cluster-tls-cert", "PATH", OPTION_TEXT, AT(tls.certificate_path), 0, 0,
-     "join over TLS, with the same PEM certificate chain on every node"},
-    {"--cluster-tls-key", "PATH", OPTION_TEXT, AT(tls.key_path), 0, 0,
-     "and its private key, which only rank 0 reads"},
-};
-
-static struct option_set init(struct access *access, const struct option *options,
-                              const char *variable) {
-  *access = (struct access){.options = options, .variable = variable};
+static struct option_set init(struct access *access, const struct option *options) {
+  *access = (struct access){.options = options, .variable = "LOCKSTEP_API_KEY"};
   return (struct option_set){options, OPTION_COUNT, access};
 }
 
 struct option_set access_options_of_server(struct access *access) {
-  return init(access, SERVER_OPTIONS, "LOCKSTEP_API_KEY");
+  return init(access, SERVER_OPTIONS);
 }
 
 struct option_set access_options_of_client(struct access *access) {
-  return init(access, CLIENT_OPTIONS, "LOCKSTEP_API_KEY");
-}
-
-struct option_set access_options_of_ranks(struct access *access) {
-  struct option_set set = init(access, RANK_OPTIONS, "LOCKSTEP_CLUSTER_TOKEN");
-  access->tls.is_pinned = true;
-  return set;
+  return init(access, CLIENT_OPTIONS);
 }
 
 // Editors put a byte-order mark before a secret, and a line end after it.
@@ -85,11 +69,15 @@ static bool read_secret(struct access *access, struct error *error) {
   return read || error_prefix(error, "%s %s", option, path);
 }
 
-bool access_read(struct access *access, struct error *error) {
+bool access_settle_tls(struct access *access, struct error *error) {
   struct rpc_tls *tls = &access->tls;
   tls->is_on |= tls->certificate_path != NULL;
   if (access->options != CLIENT_OPTIONS && !tls->certificate_path != !tls->key_path)
     return error_input(error, "%s and %s go together", access->options[CERTIFICATE_OPTION].name,
                        access->options[KEY_OPTION].name);
-  return read_secret(access, error);
+  return true;
+}
+
+bool access_read(struct access *access, struct error *error) {
+  return access_settle_tls(access, error) && read_secret(access, error);
 }

@@ -1,4 +1,4 @@
-// What guards a port: a secret, and TLS. The options come in one set for each side of each port.
+// What guards a port: a secret, and TLS.
 #pragma once
 
 #include "worker/cli/options.h"
@@ -14,11 +14,13 @@ struct access {
   struct rpc_tls tls;
 };
 
+// Of the public port.
 struct option_set access_options_of_server(struct access *access);
 struct option_set access_options_of_client(struct access *access);
-struct option_set access_options_of_ranks(struct access *access);
 
-// Reads the secret, which stays empty if there is none, and settles whether TLS is on.
+bool access_settle_tls(struct access *access, struct error *error);
+
+// The same, and reads the secret, which stays empty if there is none.
 bool access_read(struct access *access, struct error *error);
 
 static inline const char *access_secret_or_null(const struct access *access) {

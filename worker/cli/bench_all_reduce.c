@@ -57,7 +57,7 @@ static void print_row(const struct bench *bench, const char *path, int kib, doub
   if (bench->prints_json)
     output_json(json_pack("{ss si sb ss si sf}", "device", team->device->name, "tp",
                           team->options.rank_count, "shared_device",
-                          team->placement.sharer_count > 1, "path", path, "bytes", kib * KIB,
+                          team->placement.group_shares_devices, "path", path, "bytes", kib * KIB,
                           "time_us", time_s * 1e6));
   else
     printf("%-28s %8d %10.1f %9.2f\n", path, kib, time_s * 1e6, kib * KIB / time_s / 1e9);
@@ -81,21 +81,21 @@ static bool time_path(struct bench *bench, struct watchdog *watchdog, int max_ki
 }
 
 // Every rank runs this. Falling back leads from the fastest path through all the others.
-static bool time_paths(struct bench *bench, bool is_placed, struct error *error) {
+static bool time_paths(struct bench *bench, struct error *error) {
   struct team *team = &bench->team;
   int max_kib = 0;
   for (int i = 0; i < bench->sizes_kib.count; i++)
     max_kib = MAX(max_kib, bench->sizes_kib.items[i]);
-  bool ready = is_placed && team_open_device(team, DTYPE_BF16, error);
+  bool ready = team_open_device(team, DTYPE_BF16, error);
   if (ready) bench->residual = team->device->allocate(team->device, (size_t)max_kib * KIB);
-  if (!team_agree(team, ready && (bench->residual || error_input(error, "--kib is too large")),
-                  error))
+  if (!control_agree(team->control,
+                     ready && (bench->residual || error_input(error, "--kib is too large")), error))
     return false;
   team_open_collective(team, (size_t)max_kib * KIB / dtype_bytes(team->device->activation_dtype));
   if (team->rank == 0 && !bench->prints_json)
     printf("%s; --tp %d%s\npath                              KiB         us      GB/s\n",
            team->device->name, team->options.rank_count,
-           team->placement.sharer_count > 1 ? ", the ranks sharing one device" : "");
+           team->placement.group_shares_devices ? ", the ranks sharing one device" : "");
 
   struct collective *collective = team->collective;
   struct watchdog *watchdog = watchdog_start(collective, team->options.step_timeout_s);
@@ -105,6 +105,7 @@ static bool time_paths(struct bench *bench, bool is_placed, struct error *error)
     is_peer = false;
   } while (right && collective->fall_back && collective->fall_back(collective));
   watchdog_stop(watchdog);
+  team_log_rank(team);
   return right;
 }
 
@@ -112,27 +113,17 @@ bool bench_all_reduce_command(const struct invocation *invocation, struct error 
   struct bench bench = {0};
   struct group_options options;
   struct option_set sets[] = {OPTION_SET(OPTIONS, &bench), group_options_init_for_team(&options)};
-  options.rank_count = 2;
+
+  options.lone_rank_count = 2;
   options.all_reduce = ALL_REDUCE_PEER;
   if (!options_parse(invocation, sets, COUNT_OF(sets), error)) return false;
+  if (!team_find_place(&options, error)) return false;
   if (options.rank_count == 1) return error_input(error, "a sum needs --tp 2 or more");
   if (!bench.sizes_kib.count)
     bench.sizes_kib = (struct option_integers){6, {8, 32, 128, 256, 1024, 8192}};
 
   struct team *team = &bench.team;
-  struct spawn_order order = {0};
-  bool follows = spawn_read_order(&order);
-  team_init(team, &options, order.rank);
-  bool is_placed = sizing_place_rank(&options, order.rank, &team->placement, error);
-  if (follows) {
-    team_follow(team, &order);
-    time_paths(&bench, is_placed, error);
-    control_await_order(team->control, NULL); // The leader says what went wrong, and then stop.
-    team_close(team);
-    exit(0);
-  }
-  bool timed =
-      is_placed && team_lead(team, invocation->argv, "", error) && time_paths(&bench, true, error);
-  bool clean = team_close(team);
-  return timed && (clean || error_failure(error, "a rank has not exited cleanly"));
+  bool timed = team_form(team, &options, invocation->argv, error) && team_place(team, error) &&
+               time_paths(&bench, error);
+  return team_leave(team, timed, error);
 }

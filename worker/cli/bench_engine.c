@@ -57,7 +57,7 @@ static void print_row(const struct bench *bench, struct row row) {
   output_json(json_pack(
       "{so ss si sb si ss si sf sf sf sf sf sf}", "model", output_string(name, strlen(name)),
       "device", group->service.ranks[0].device, "tp", group->service.rank_count, "shared_device",
-      group->team.placement.sharer_count > 1, "shard_of", bench->group_options.shard_of, "mode",
+      group->team.placement.group_shares_devices, "shard_of", bench->group_options.shard_of, "mode",
       row.mode, "batch", row.batch, "context", row.context, "step_ms", row.time_s * 1e3,
       "tokens_per_s", row.token_count / row.time_s, "bytes", bytes, "read_gb_per_s",
       bench->read_bytes_per_s / 1e9, "bandwidth_share", share));
@@ -71,7 +71,7 @@ static void print_heading(const struct bench *bench) {
     printf("one rank of %d, with its collectives left out\n", bench->group_options.shard_of);
   else
     printf("--tp %d%s\n", group->service.rank_count,
-           group->team.placement.sharer_count > 1 ? ", the ranks sharing one device" : "");
+           group->team.placement.group_shares_devices ? ", the ranks sharing one device" : "");
   puts("mode       batch  context         ms   tokens/s   GB read  bandwidth");
 }
 
@@ -197,9 +197,9 @@ static bool run_bench(const struct invocation *invocation, bool decodes, struct 
   for (int i = 0; i < bench.batches.count; i++)
     options->max_batch = MAX(options->max_batch, bench.batches.items[i]);
   options->max_queue = options->max_batch;
+  if (!team_find_place(options, error)) return false;
   if (options->shard_of > 1 && options->rank_count > 1)
     return error_input(error, "--shard-of runs one rank alone, so it does not go with --tp");
-  group_follow_if_spawned(options);
 
   bench.group = group_start(options, invocation->argv, error);
   if (!bench.group) return false;

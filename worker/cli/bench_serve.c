@@ -185,7 +185,7 @@ bool bench_serve_command(const struct invocation *invocation, struct error *erro
                               client_options(client), access_options_of_client(&client->access),
                               group_options_init(&client->group_options)};
   if (!options_parse(invocation, sets, COUNT_OF(sets), error)) return false;
-  group_follow_if_spawned(&client->group_options);
+
   if (!load.request_count) load.request_count = load.concurrency ? 4 * load.concurrency : 64;
   if (!load.concurrency) load.concurrency = load.rate > 0 ? load.request_count : 1;
   if (!client_open(client, invocation->argv, error)) return false;

@@ -2,6 +2,8 @@
 
 #include <semaphore.h>
 
+#include "worker/control/token.h"
+
 enum { MAX_REPLY_BYTES = 64 << 20 };
 static const double SERVER_TIMEOUT_S = 120, STATUS_TIMEOUT_S = 10;
 
@@ -16,8 +18,9 @@ struct option_set client_options(struct client *client) {
 
 // The key is a fresh one, so that the group is this command's alone.
 static bool start_own_group(struct client *client, char **argv, struct error *error) {
+  if (!team_find_place(&client->group_options, error)) return false;
   client->access = (struct access){0};
-  spawn_make_token(client->access.secret);
+  token_make(client->access.secret);
   client->group = group_start(&client->group_options, argv, error);
   if (!client->group) return false;
   struct rpc_server *server =

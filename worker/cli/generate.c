@@ -138,7 +138,7 @@ bool generate_command(const struct invocation *invocation, struct error *error) 
                               group_options_init(&client.group_options)};
   client.group_options.max_batch = 1;
   if (!options_parse(invocation, sets, COUNT_OF(sets), error)) return false;
-  group_follow_if_spawned(&client.group_options);
+
   if (!own.prompt == !own.prompt_ids.count)
     return error_input(error, "give either --prompt or --prompt-ids");
   return client_open(&client, invocation->argv, error) &&

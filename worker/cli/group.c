@@ -1,5 +1,6 @@
 #include "worker/cli/group.h"
 
+#include <inttypes.h>
 #include <libgen.h>
 #include <stdio.h>
 
@@ -7,7 +8,9 @@
 #include "worker/base/file.h"
 #include "worker/base/log.h"
 #include "worker/base/thread_pool.h"
+#include "worker/cli/sizing.h"
 #include "worker/engine/follower.h"
+#include "worker/model/fingerprint.h"
 #include "worker/model/hub.h"
 
 // What each rank tells the leader once it is ready for its KV cache.
@@ -17,8 +20,20 @@ struct report {
   int64_t pages_that_fit;
 };
 
-// Everything that can be checked before a device is opened or a rank started.
-static bool open_model(struct group *group, struct error *error) {
+static bool agree(struct group *group, bool succeeded, struct error *error) {
+  return control_agree(group->team.control, succeeded, error);
+}
+
+static bool find_folder(struct group *group, struct error *error) {
+  const struct group_options *options = &group->team.options;
+  if (!options->model) return error_input(error, "--model is missing: a folder, or a hub name");
+  unsigned files = HUB_CONFIG | (options->needs_no_text || group->team.rank ? 0 : HUB_TOKENIZER) |
+                   (options->random_weights ? 0 : HUB_WEIGHTS);
+  group->folder = hub_resolve(options->model, files, error);
+  return group->folder != NULL;
+}
+
+static bool open_checkpoint(struct group *group, struct error *error) {
   const struct group_options *options = &group->team.options;
   if (!model_config_load(group->folder, &group->config, error) ||
       !shard_check(&group->config, MAX(options->rank_count, options->shard_of), error))
@@ -26,35 +41,78 @@ static bool open_model(struct group *group, struct error *error) {
   group->checkpoint = options->random_weights
                           ? checkpoint_random(&group->config)
                           : checkpoint_open(group->folder, &group->config, error);
-  return group->checkpoint &&
-         sizing_place_rank(options, group->team.rank, &group->team.placement, error) &&
-         sizing_step_limits(options, &group->config, group->team.placement.kind, &group->limits,
-                            error);
+  return group->checkpoint != NULL;
 }
 
-static bool load_rank(struct group *group, bool has_model, struct error *error) {
+static bool compare_models(struct group *group, struct error *error) {
+  uint64_t weights;
+  if (!agree(group, fingerprint_weights(&group->config, group->checkpoint, &weights, error), error))
+    return false;
+  struct trait traits[] = {{.name = "the fingerprint of the checkpoint's config"},
+                           {.name = "the fingerprint of the checkpoint's weights"}};
+  snprintf(traits[0].value, TRAIT_BYTES, "%016" PRIx64, fingerprint_config(&group->config));
+  snprintf(traits[1].value, TRAIT_BYTES, "%016" PRIx64, weights);
+  return control_compare(group->team.control, traits, COUNT_OF(traits), error);
+}
+
+// The launched processes download first, so that the ranks which they have spawned need not.
+static bool open_model(struct group *group, struct error *error) {
+  bool is_spawned = group->team.options.is_spawned;
+  return agree(group, is_spawned || find_folder(group, error), error) &&
+         agree(group, (!is_spawned || find_folder(group, error)) && open_checkpoint(group, error),
+               error) &&
+         (group->team.options.rank_count == 1 || compare_models(group, error));
+}
+
+struct text_loading {
+  struct group *group;
+  struct error error;
+};
+
+static void *load_tokenizer(void *argument) {
+  struct text_loading *loading = argument;
+  struct group *group = loading->group;
+  const struct group_options *options = &group->team.options;
+  bool may_lack = options->random_weights && !file_exists(group->folder, "tokenizer.json");
+  if (group->team.rank == 0 && !options->needs_no_text && !may_lack)
+    group->tokenizer = tokenizer_load(group->folder, &loading->error);
+  return NULL;
+}
+
+// The tokenizer loads while the driver starts.
+static bool place_and_load_tokenizer(struct group *group, struct error *error) {
+  struct text_loading loading = {.group = group};
+  pthread_t thread = thread_start(load_tokenizer, &loading);
+  bool placed = team_place(&group->team, error);
+  pthread_join(thread, NULL);
+  if (placed) *error = loading.error;
+  return placed && agree(group, group->tokenizer || !loading.error.kind, error);
+}
+
+static bool load_rank(struct group *group, struct error *error) {
   struct team *team = &group->team;
   const struct group_options *options = &team->options;
-  bool has_device = has_model && team_open_device(team, checkpoint_dtype(group->checkpoint), error);
-  struct rank_options rank = {.config = &group->config,
-                              .limits = group->limits,
-                              .device_sharers = team->placement.sharer_count,
-                              .tunes_kernels = !options->repeatable,
-                              .graph_dot_path = team->rank ? NULL : options->graph_dot_path,
-                              .step_timeout_s = options->step_timeout_s};
-  if (has_device) {
-    rank.shard = shard_of(&group->config, team->rank, MAX(options->rank_count, options->shard_of));
-    rank.captures_graphs = group->has_graphs = team->device->capture && !options->no_graph;
-  }
+  bool has_device =
+      sizing_step_limits(options, &group->config, team->device_kind, &group->limits, error) &&
+      team_open_device(team, checkpoint_dtype(group->checkpoint), error);
+  group->has_graphs = has_device && team->device->capture && !options->no_graph;
+  struct rank_options rank = {
+      .config = &group->config,
+      .shard = shard_of(&group->config, team->rank, MAX(options->rank_count, options->shard_of)),
+      .limits = group->limits,
+      .device_sharers = team->placement.sharer_count,
+      .captures_graphs = group->has_graphs,
+      .tunes_kernels = !options->repeatable,
+      .graph_dot_path = team->rank ? NULL : options->graph_dot_path,
+      .step_timeout_s = options->step_timeout_s};
   // Nobody loads until everybody has looked at the memory that they may share.
-  if (!team_agree(team, has_device && rank_check_fit(team->device, &rank, error), error))
-    return false;
+  if (!agree(group, has_device && rank_check_fit(team->device, &rank, error), error)) return false;
   group->rank = rank_load(team->device, &rank, group->checkpoint, error);
-  if (!team_agree(team, group->rank != NULL, error)) return false;
+  if (!agree(group, group->rank != NULL, error)) return false;
 
   team_open_collective(team, (size_t)group->limits.token_count * group->config.hidden_size);
   rank_connect(group->rank, team->collective);
-  return team_agree(team, true, error);
+  return agree(group, true, error);
 }
 
 // The leader sizes the cache by the poorest rank, and all allocate it.
@@ -74,73 +132,32 @@ static bool allocate_kv(struct group *group, struct capacity *capacity, struct e
       group->ranks[i].weight_bytes = all[i].weight_bytes;
       memcpy(group->ranks[i].device, all[i].device, DEVICE_NAME_BYTES);
     }
-    sized = sizing_capacity(&group->team.options, &group->config, group->team.placement.kind,
+    sized = sizing_capacity(&group->team.options, &group->config, group->team.device_kind,
                             own.pages_that_fit, capacity, error);
   }
   free(all);
-  if (!team_agree(&group->team, sized, error)) return false;
+  if (!agree(group, sized, error)) return false;
   control_broadcast(group->team.control, capacity, sizeof *capacity);
-  return team_agree(&group->team, rank_allocate_kv(group->rank, capacity->page_count, error),
-                    error);
+  return agree(group, rank_allocate_kv(group->rank, capacity->page_count, error), error);
 }
 
-static bool destroy(struct group *group) {
+static bool destroy(struct group *group, bool succeeded, struct error *error) {
   if (group->rank) rank_free(group->rank);
-  bool clean = team_close(&group->team);
   if (group->checkpoint) checkpoint_close(group->checkpoint);
   if (group->tokenizer) tokenizer_free(group->tokenizer);
   free(group->ranks);
   free(group->folder);
   free(group->model_name);
+  succeeded = team_leave(&group->team, succeeded, error);
   free(group);
-  return clean;
+  return succeeded;
 }
 
-void group_follow_if_spawned(const struct group_options *options) {
-  struct spawn_order order;
-  if (!spawn_read_order(&order)) return;
-  struct group *group = NEW(struct group, 1);
-  team_init(&group->team, options, order.rank);
-  team_follow(&group->team, &order);
-  group->folder = string_format("%s", order.model_folder);
-  struct error error = {0};
-  struct capacity capacity;
-  // If the start fails, the leader says why, and then stop.
-  if (load_rank(group, open_model(group, &error), &error)) allocate_kv(group, &capacity, &error);
-  follower_run(group->rank, group->team.control);
-  destroy(group);
-  exit((int)error.kind);
-}
-
-struct text_loading {
-  struct group *group;
-  struct error error;
-};
-
-static void *load_tokenizer(void *argument) {
-  struct text_loading *loading = argument;
-  struct group *group = loading->group;
-  bool may_lack =
-      group->team.options.random_weights && !file_exists(group->folder, "tokenizer.json");
-  if (!group->team.options.needs_no_text && !may_lack)
-    group->tokenizer = tokenizer_load(group->folder, &loading->error);
-  return NULL;
-}
-
-// The tokenizer loads while the driver starts.
-static bool open_model_and_text(struct group *group, struct error *error) {
-  const struct group_options *options = &group->team.options;
-  if (!options->model) return error_input(error, "--model is missing: a folder, or a hub name");
-  unsigned files = HUB_CONFIG | (options->needs_no_text ? 0 : HUB_TOKENIZER) |
-                   (options->random_weights ? 0 : HUB_WEIGHTS);
-  group->folder = hub_resolve(options->model, files, error);
-  if (!group->folder) return false;
-  struct text_loading loading = {.group = group};
-  pthread_t thread = thread_start(load_tokenizer, &loading);
-  bool opened = open_model(group, error);
-  pthread_join(thread, NULL);
-  if (opened) *error = loading.error;
-  return opened && (group->tokenizer || !loading.error.kind);
+static void follow_and_exit(struct group *group, bool has_started, struct error *error) {
+  if (has_started) follower_run(group->rank, group->team.control);
+  if (destroy(group, has_started, error)) exit(0);
+  log_error("%s", error->message);
+  exit((int)error->kind);
 }
 
 static char *name_model(const struct group *group) {
@@ -163,19 +180,23 @@ static void log_start(const struct group *group, double elapsed_s) {
   log_info("%s%s is up in %.1f s: --tp %d on %s%s%s%s, %s, KV cache for %llu tokens",
            group->model_name, team->options.random_weights ? " with RANDOM weights" : "", elapsed_s,
            team->options.rank_count, team->device->name,
-           team->placement.sharer_count > 1 ? " (shared)" : "", sums ? ", sums through " : "",
-           sums ? collective->name : "", group->has_graphs ? "graphs captured" : "no graphs",
+           team->placement.group_shares_devices ? ", which ranks share" : "",
+           sums ? ", sums through " : "", sums ? collective->name : "",
+           group->has_graphs ? "graphs captured" : "no graphs",
            (unsigned long long)engine_load(group->service.engine).kv_tokens_total);
 }
 
 struct group *group_start(const struct group_options *options, char **argv, struct error *error) {
   double started_s = clock_now_s();
   struct group *group = NEW(struct group, 1);
-  team_init(&group->team, options, 0);
   struct capacity capacity;
-  if (!open_model_and_text(group, error) || !team_lead(&group->team, argv, group->folder, error) ||
-      !load_rank(group, true, error) || !allocate_kv(group, &capacity, error)) {
-    destroy(group);
+  bool has_started = team_form(&group->team, options, argv, error) && open_model(group, error) &&
+                     place_and_load_tokenizer(group, error) && load_rank(group, error) &&
+                     allocate_kv(group, &capacity, error);
+  if (has_started && options->rank_count > 1) team_log_rank(&group->team);
+  if (group->team.rank != 0) follow_and_exit(group, has_started, error);
+  if (!has_started) {
+    destroy(group, false, error);
     return NULL;
   }
   struct engine_options engine = {.limits = group->limits,
@@ -209,6 +230,5 @@ bool group_stop(struct group *group, bool succeeded, struct error *error) {
     rpc_server_free(server);
   }
   engine_stop(group->service.engine);
-  bool clean = destroy(group);
-  return succeeded && (clean || error_failure(error, "a rank has not exited cleanly"));
+  return destroy(group, succeeded, error);
 }

@@ -19,16 +19,13 @@ struct group {
   struct served_rank *ranks;
 };
 
-// In a follower that a leader has spawned, serves the group and exits. In any other process it
-// returns at once. A command calls it as soon as it knows its options.
-void group_follow_if_spawned(const struct group_options *options);
-
-// Starts a group as its leader, with followers that run `argv`. Returns NULL on error.
+// Starts a group from options that have been through team_find_place. Spawned ranks run `argv`.
+// The leader gets the group, or NULL on error. Any other rank serves the group, and exits.
 struct group *group_start(const struct group_options *options, char **argv, struct error *error);
 
 // Answers on `server`, and takes it over.
 void group_serve(struct group *group, struct rpc_server *server);
 
 // Ends what is still open, and frees the group. Returns whether the command has `succeeded`
-// and all followers have exited cleanly.
+// and its spawned ranks have exited cleanly.
 bool group_stop(struct group *group, bool succeeded, struct error *error);

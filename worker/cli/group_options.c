@@ -1,19 +1,20 @@
 #include "worker/cli/group_options.h"
 
 #include <limits.h>
+#include <stdio.h>
 
 #include "kernels/kernels.h"
-#include "worker/control/control.h"
 
 #define AT(field) offsetof(struct group_options, field)
 
 enum { DAY_S = 86400, MAX_PREFILL_TOKENS = 16384 };
 
-enum { TEAM_OPTION_COUNT = 6 }; // The first in the table.
+// Places in the table.
+enum { FIRST_CLUSTER_OPTION = 9, TEAM_OPTION_COUNT = 12 };
 
 static const struct option OPTIONS[] = {
     {"--tp", "N", OPTION_INTEGER, AT(rank_count), 1, CONTROL_MAX_RANKS,
-     "ranks: one process and one GPU each"},
+     "ranks: one process and one GPU each (default: the launched processes, else 1)"},
     {"--device", "auto|cuda|cpu", OPTION_CHOICE, AT(device), 0, 0,
      "the back end; cuda never falls back"},
     {"--share-gpu", "", OPTION_FLAG, AT(shares_gpu), 0, 0, "let ranks share a GPU, for testing"},
@@ -23,6 +24,18 @@ static const struct option OPTIONS[] = {
      "the wait for all ranks to connect"},
     {"--step-timeout", "S", OPTION_NUMBER, AT(step_timeout_s), 0.1, DAY_S,
      "the longest that a step may take"},
+    {"--nodes", "P", OPTION_INTEGER, AT(node_count), 1, CONTROL_MAX_RANKS,
+     "launched processes, which each start N/P ranks (default: the launcher's, else 1)"},
+    {"--node-rank", "I", OPTION_INTEGER, AT(node_rank), 0, CONTROL_MAX_RANKS - 1,
+     "which of them this is (default: the launcher's)"},
+    {"--leader", "HOST:PORT", OPTION_TEXT, AT(leader), 0, 0,
+     "where ranks join the first of them (default: the launcher's; port 29555)"},
+    {"--cluster-token-file", "PATH", OPTION_TEXT, AT(cluster.secret_path), 0, 0,
+     "holds the token that admits a rank (default: LOCKSTEP_CLUSTER_TOKEN)"},
+    {"--cluster-tls-cert", "PATH", OPTION_TEXT, AT(cluster.tls.certificate_path), 0, 0,
+     "join over TLS, with the same PEM certificate chain on every node"},
+    {"--cluster-tls-key", "PATH", OPTION_TEXT, AT(cluster.tls.key_path), 0, 0,
+     "and its private key, which only rank 0 reads"},
     {"--model", "M", OPTION_TEXT, AT(model), 0, 0,
      "a Hugging Face checkpoint folder, or a hub name"},
     {"--served-model-name", "NAME", OPTION_TEXT, AT(served_model_name), 0, 0,
@@ -33,7 +46,7 @@ static const struct option OPTIONS[] = {
      "tokens in a request (default: the model's, or what fits)"},
     {"--max-queue", "N", OPTION_INTEGER, AT(max_queue), 0, 1e6, "requests that wait"},
     {"--kv-tokens", "N", OPTION_INTEGER, AT(kv_tokens), PAGE_TOKENS, 1e9,
-     "the size of the KV cache (default: what fits)"},
+     "the size of the KV cache (default: what fits, up to four full batches)"},
     {"--prefill-tokens", "N", OPTION_INTEGER, AT(prefill_tokens), 1, MAX_PREFILL_TOKENS,
      "prompt tokens in a step; a quarter beside decodes (default: 4096, on the CPU 256)"},
     {"--no-graph", "", OPTION_FLAG, AT(no_graph), 0, 0, "launch every kernel eagerly"},
@@ -48,12 +61,16 @@ static const struct option OPTIONS[] = {
 };
 
 struct option_set group_options_init(struct group_options *options) {
-  *options = (struct group_options){.rank_count = 1,
+  *options = (struct group_options){.node_rank = -1,
+                                    .cluster = {.options = &OPTIONS[FIRST_CLUSTER_OPTION],
+                                                .variable = "LOCKSTEP_CLUSTER_TOKEN",
+                                                .tls.is_pinned = true},
                                     .max_batch = 256,
                                     .max_queue = 1024,
                                     .rank_timeout_s = 10,
                                     .join_timeout_s = 300,
                                     .step_timeout_s = 300,
+                                    .lone_rank_count = 1,
                                     .shard_of = 1};
   return OPTION_SET(OPTIONS, options);
 }
@@ -62,4 +79,31 @@ struct option_set group_options_init_for_team(struct group_options *options) {
   struct option_set set = group_options_init(options);
   set.count = TEAM_OPTION_COUNT;
   return set;
+}
+
+static struct trait word_trait(const char *name, const char *value) {
+  struct trait trait = {.name = name};
+  snprintf(trait.value, sizeof trait.value, "%s", value);
+  return trait;
+}
+
+static struct trait limit_trait(const char *name, int value) {
+  struct trait trait = word_trait(name, "the default");
+  if (value) snprintf(trait.value, sizeof trait.value, "%d", value);
+  return trait;
+}
+
+void group_options_list_shared(const struct group_options *options,
+                               struct trait traits[GROUP_SHARED_OPTION_COUNT]) {
+  const struct trait shared[GROUP_SHARED_OPTION_COUNT] = {
+      limit_trait("--max-batch", options->max_batch),
+      limit_trait("--max-context", options->max_context),
+      limit_trait("--kv-tokens", options->kv_tokens),
+      limit_trait("--prefill-tokens", options->prefill_tokens),
+      word_trait("--allreduce", options->all_reduce == ALL_REDUCE_PEER ? "peer" : "nccl"),
+      word_trait("--share-gpu", options->shares_gpu ? "on" : "off"),
+      word_trait("--no-graph", options->no_graph ? "on" : "off"),
+      word_trait("--repeatable", options->repeatable ? "on" : "off"),
+      word_trait("--random-weights", options->random_weights ? "on" : "off")};
+  memcpy(traits, shared, sizeof shared);
 }

@@ -1,7 +1,8 @@
 // The options of every command that starts a group.
 #pragma once
 
-#include "worker/cli/options.h"
+#include "worker/cli/access.h"
+#include "worker/control/launch.h"
 
 enum device_choice { CHOOSE_AUTO, CHOOSE_CUDA, CHOOSE_CPU };
 
@@ -17,10 +18,18 @@ struct group_options {
   int max_batch, max_context, max_queue, kv_tokens, prefill_tokens;
   double rank_timeout_s, join_timeout_s, step_timeout_s;
   const char *graph_dot_path;
+  int node_count, node_rank;
+  const char *leader;
+  struct access cluster;
 
   // Set by the command.
   bool needs_no_text;
-  int shard_of; // Above 1: run as the first of so many ranks, alone and with no collectives.
+  int lone_rank_count; // The default of --tp where there is no launcher.
+  int shard_of;        // Above 1: run as the first of so many ranks, alone and with no collectives.
+
+  // Set by team_find_place.
+  struct launch launch;
+  bool is_spawned;
 };
 
 // Sets the defaults, and returns the options that change them.
@@ -28,3 +37,8 @@ struct option_set group_options_init(struct group_options *options);
 
 // The same, with only the options that need no model.
 struct option_set group_options_init_for_team(struct group_options *options);
+
+// The values of the options that all ranks must have alike.
+enum { GROUP_SHARED_OPTION_COUNT = 9 };
+void group_options_list_shared(const struct group_options *options,
+                               struct trait traits[GROUP_SHARED_OPTION_COUNT]);

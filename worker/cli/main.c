@@ -29,6 +29,8 @@ static const struct command {
     {"bench prefill", bench_prefill_command, "Time one prompt.", "--model " MODEL " --context 512"},
     {"bench allreduce", bench_all_reduce_command, "Check and time each way that ranks can sum.",
      "--tp 8"},
+    {"bench control", bench_control_command, "Time the messages between ranks that a step needs.",
+     "--tp 8"},
     {"bench serve", bench_serve_command, "Load a server over gRPC, and time what its clients see.",
      "--server 127.0.0.1:50051 --concurrency 16"},
 };
@@ -68,7 +70,7 @@ static bool run(int argc, char **argv, struct error *error) {
   else if (strcmp(last, "--help") == 0 || strcmp(last, "-h") == 0 || strcmp(argv[1], "help") == 0)
     print_usage();
   else if (strcmp(argv[1], "bench") == 0)
-    return error_input(error, "say what to bench: decode, prefill, allreduce or serve");
+    return error_input(error, "say what to bench: decode, prefill, allreduce, control or serve");
   else
     return error_input(error, "'%s' is not a command; see `lockstep --help`", argv[1]);
   return true;

@@ -43,7 +43,13 @@ static void catch_signals(void) {
   signal(SIGPIPE, SIG_IGN);
 }
 
-// Written whole or not at all. Other hosts cannot dial a wildcard, so they get this host's name.
+// Other hosts cannot dial a wildcard. They get the name by which the ranks have reached this host.
+static const char *public_host(const struct group *group) {
+  const struct launch *launch = &group->team.options.launch;
+  return launch->is_on_loopback ? group->service.ranks[0].member.host : launch->leader_host;
+}
+
+// Written whole or not at all.
 static bool write_ready_file(const char *path, const char *address, const char *host,
                              struct error *error) {
   bool wildcard = strncmp(address, "0.0.0.0:", 8) == 0 || strncmp(address, "[::]:", 5) == 0;
@@ -82,8 +88,10 @@ bool serve_command(const struct invocation *invocation, struct error *error) {
   struct access access;
   struct option_set sets[] = {group_options_init(&group_options), OPTION_SET(OPTIONS, &own),
                               access_options_of_server(&access)};
-  if (!options_parse(invocation, sets, COUNT_OF(sets), error)) return false;
-  group_follow_if_spawned(&group_options);
+  if (!options_parse(invocation, sets, COUNT_OF(sets), error) ||
+      !team_find_place(&group_options, error))
+    return false;
+  if (group_options.launch.rank != 0) group_start(&group_options, invocation->argv, error);
   catch_signals();
   if (!access_read(&access, error) || (own.ready_path && !clear_ready_file(own.ready_path, error)))
     return false;
@@ -101,8 +109,7 @@ bool serve_command(const struct invocation *invocation, struct error *error) {
   group->team.ready_path = own.ready_path;
   is_serving = true;
   const char *address = rpc_server_address(server);
-  if (own.ready_path &&
-      !write_ready_file(own.ready_path, address, group->service.ranks[0].member.host, error))
+  if (own.ready_path && !write_ready_file(own.ready_path, address, public_host(group), error))
     fatal("%s", error->message);
   printf("ready %s\n", address);
   fflush(stdout);

@@ -11,28 +11,6 @@ enum {
   HOST_MEMORY_DIVISOR = 4,
 };
 
-bool sizing_place_rank(const struct group_options *options, int rank, struct placement *placement,
-                       struct error *error) {
-  int ranks = options->rank_count;
-  *placement = (struct placement){.kind = DEVICE_CPU, .sharer_count = ranks};
-  if (options->device == CHOOSE_CPU) return true;
-  int gpus = cuda_device_count(error);
-  if (gpus == 0 && options->device == CHOOSE_CUDA) return error_prefix(error, "--device cuda");
-  if (gpus == 0) {
-    if (rank == 0) log_info("running on the CPU: %s", error->message);
-    return true;
-  }
-  if (gpus < ranks && !options->shares_gpu)
-    return error_input(error,
-                       "--tp %d needs %d GPUs, and %d can be seen; for a test, add --share-gpu",
-                       ranks, ranks, gpus);
-  if (gpus > ranks && rank == 0)
-    log_warning("GPUs %d to %d are left idle; --tp %d would use them", ranks, gpus - 1, gpus);
-  int gpu = rank % gpus;
-  *placement = (struct placement){DEVICE_CUDA, gpu, CEIL_DIV(ranks - gpu, gpus)};
-  return true;
-}
-
 static int wanted_context(const struct group_options *options, const struct model_config *config) {
   return options->max_context ? options->max_context : config->max_context;
 }

@@ -1,18 +1,49 @@
 #include "worker/cli/team.h"
 
+#include <stdio.h>
 #include <unistd.h>
 
 #include "worker/base/clock.h"
 #include "worker/base/deadline.h"
 #include "worker/base/log.h"
 #include "worker/base/thread_pool.h"
+#include "worker/control/token.h"
 
-static const double JOIN_POLL_S = 0.05, EXIT_WAIT_S = 20;
+static const double EXIT_WAIT_S = 20;
 
-void team_init(struct team *team, const struct group_options *options, int rank) {
-  log_set_rank(rank);
-  nccl_set_environment(rank, options->shares_gpu);
-  *team = (struct team){.options = *options, .rank = rank};
+static bool find_token(struct group_options *options, struct error *error) {
+  const struct launch *launch = &options->launch;
+  char *token = options->cluster.secret;
+  if (launch->process_count == 1) token_make(token);
+  if (*token) return true;
+  if (launch->is_on_loopback) return token_of_user(token, error);
+  return error_input(error,
+                     "ranks that meet at %s need a secret: give every node the same "
+                     "LOCKSTEP_CLUSTER_TOKEN or --cluster-token-file",
+                     launch->leader_address);
+}
+
+bool team_find_place(struct group_options *options, struct error *error) {
+  struct launch *launch = &options->launch;
+  struct launch_options given = {options->rank_count, options->node_count, options->node_rank,
+                                 options->leader, options->lone_rank_count};
+  if (!launch_find(given, launch, error)) return false;
+  options->rank_count = launch->rank_count;
+  struct spawn_order order;
+  options->is_spawned = spawn_read_order(&order);
+  if (options->is_spawned) {
+    launch->rank = order.rank;
+    snprintf(launch->leader_address, sizeof launch->leader_address, "%s", order.leader_address);
+    snprintf(options->cluster.secret, sizeof options->cluster.secret, "%s", order.token);
+  }
+  log_set_rank(launch->rank);
+  if (!access_settle_tls(&options->cluster, error)) return false;
+  if (!options->is_spawned &&
+      !(access_read(&options->cluster, error) && find_token(options, error)))
+    return false;
+  nccl_set_environment(launch->rank, options->shares_gpu, launch->is_on_loopback);
+  if (launch->rank != 0) control_hold_stop_signals();
+  return true;
 }
 
 static void speak_last_words(void *context, const char *message) {
@@ -26,61 +57,76 @@ static void speak_last_words(void *context, const char *message) {
   control_report_failure(team->control, message);
 }
 
-static bool open_control(struct team *team, const char *address, const char *token,
-                         struct error *error) {
-  struct control_options options = {.rank = team->rank,
-                                    .rank_count = team->options.rank_count,
-                                    .leader_address = address,
-                                    .token = token,
-                                    .rank_timeout_s = team->options.rank_timeout_s,
-                                    .join_timeout_s = team->options.join_timeout_s};
-  team->control = control_open(&options, error);
-  if (team->control) fatal_set_last_words(speak_last_words, team);
-  return team->control != NULL;
+static bool compare_options(struct team *team, struct error *error) {
+  struct trait traits[GROUP_SHARED_OPTION_COUNT];
+  group_options_list_shared(&team->options, traits);
+  return control_compare(team->control, traits, COUNT_OF(traits), error);
 }
 
-bool team_lead(struct team *team, char **argv, const char *model_folder, struct error *error) {
-  spawn_make_token(team->token);
-  if (!open_control(team, "127.0.0.1:0", team->token, error)) return false;
-  if (team->options.rank_count == 1) return true;
-  struct spawn_order order = {.leader_address = control_address(team->control),
-                              .token = team->token,
-                              .model_folder = model_folder};
-  spawn_followers(&team->spawned, argv, team->options.rank_count, order);
-  double deadline_s = clock_now_s() + team->options.join_timeout_s;
-  for (;;) {
-    int missing = control_await_followers(team->control, clock_now_s() + JOIN_POLL_S);
-    if (!missing) return true;
-    if (!spawn_check(&team->spawned, error)) return false;
-    if (clock_now_s() > deadline_s)
-      return error_failure(error, "rank %d has not joined within %g s; see --join-timeout", missing,
-                           team->options.join_timeout_s);
+bool team_form(struct team *team, const struct group_options *options, char **argv,
+               struct error *error) {
+  *team = (struct team){.options = *options, .rank = options->launch.rank};
+  const struct launch *launch = &team->options.launch;
+  struct control_options control = {.rank = team->rank,
+                                    .rank_count = launch->rank_count,
+                                    .address = team->rank ? launch->leader_address
+                                                          : launch->listen_address,
+                                    .token = team->options.cluster.secret,
+                                    .tls = options->cluster.tls,
+                                    .rank_timeout_s = options->rank_timeout_s,
+                                    .join_timeout_s = options->join_timeout_s};
+  team->control = control_open(&control, error);
+  if (!team->control) return false;
+  fatal_set_last_words(speak_last_words, team);
+  int spawn_count = options->is_spawned ? 0 : launch->rank_count / launch->process_count - 1;
+  if (spawn_count) {
+    // Linux takes a wildcard for this host.
+    const char *address = team->rank ? control.address : control_address(team->control);
+    spawn_ranks(&team->spawned, argv, spawn_count,
+                (struct spawn_order){team->rank + 1, address, control.token});
   }
+  if (launch->is_launchers_child && !options->is_spawned) launch_watch_parent();
+  team->is_whole = control_join(team->control, &team->spawned, error);
+  if (team->is_whole && team->rank == 0 && launch->process_count > 1)
+    log_info("all %d ranks have joined at %s", launch->rank_count, launch->leader_address);
+  return team->is_whole && compare_options(team, error);
 }
 
-void team_follow(struct team *team, const struct spawn_order *order) {
-  struct error error;
-  if (!open_control(team, order->leader_address, order->token, &error)) fatal("%s", error.message);
+static bool look_for_gpus(const struct team *team, struct placement_view *view,
+                          struct error *error) {
+  memcpy(view->host, control_member(team->control, team->rank)->host, sizeof view->host);
+  if (team->options.device == CHOOSE_CPU) return true;
+  int count = cuda_device_count(error);
+  view->gpu_count = MIN(count, PLACEMENT_MAX_GPUS);
+  for (int gpu = 0; gpu < view->gpu_count; gpu++) view->gpu_ids[gpu] = cuda_device_identity(gpu);
+  if (count > 0) return true;
+  if (team->options.device == CHOOSE_CUDA) return error_prefix(error, "--device cuda");
+  if (team->rank == 0) log_info("running on the CPU: %s", error->message);
+  return true;
 }
 
-bool team_agree(struct team *team, bool succeeded, struct error *error) {
-  struct error own = succeeded ? (struct error){0} : *error;
-  struct error *all = NEW(struct error, team->options.rank_count);
-  control_gather(team->control, &own, sizeof own, all);
-  for (int rank = 1; rank < team->options.rank_count && !own.kind; rank++)
-    if (all[rank].kind) {
-      own = all[rank];
-      error_prefix(&own, "rank %d on %s", rank, control_member(team->control, rank)->host);
-    }
-  free(all);
-  control_broadcast(team->control, &own, sizeof own);
-  *error = own;
-  return own.kind == ERROR_NONE;
+bool team_place(struct team *team, struct error *error) {
+  struct placement_view own = {0};
+  if (!control_agree(team->control, look_for_gpus(team, &own, error), error)) return false;
+  int rank_count = team->options.rank_count;
+  struct placement_view *views = NEW(struct placement_view, rank_count);
+  struct placement *placements = NEW(struct placement, rank_count);
+  control_gather(team->control, &own, sizeof own, views);
+  control_broadcast(team->control, views, rank_count * sizeof *views);
+  bool placed = placement_assign(views, rank_count, team->options.shares_gpu, placements, error);
+  team->placement = placements[team->rank];
+  team->device_kind = own.gpu_count ? DEVICE_CUDA : DEVICE_CPU;
+  free(views);
+  free(placements);
+  if (placed && team->placement.idle_gpu_count && team->placement.gpu == 0)
+    log_warning("%d of the %d GPUs on %s are left idle; a larger --tp would use them",
+                team->placement.idle_gpu_count, own.gpu_count, own.host);
+  return placed;
 }
 
 bool team_open_device(struct team *team, enum dtype checkpoint_dtype, struct error *error) {
   int thread_count = MAX(thread_pool_core_count() / team->placement.sharer_count, 1);
-  team->device = team->placement.kind == DEVICE_CUDA
+  team->device = team->device_kind == DEVICE_CUDA
                      ? cuda_device_open(checkpoint_dtype, team->placement.gpu, error)
                      : cpu_device_open(checkpoint_dtype, thread_count);
   return team->device != NULL;
@@ -89,16 +135,27 @@ bool team_open_device(struct team *team, enum dtype checkpoint_dtype, struct err
 void team_open_collective(struct team *team, size_t max_count) {
   struct transport ranks = {team->control, team->rank, team->options.rank_count, control_gather,
                             control_broadcast};
-  if (team->placement.kind == DEVICE_CPU || ranks.rank_count == 1) {
+  if (team->device_kind == DEVICE_CPU || ranks.rank_count == 1) {
     team->collective = host_collective_open(team->device, ranks, max_count);
     return;
   }
   struct deadline *deadline =
       deadline_start(team->options.join_timeout_s, "connecting the GPUs (see --join-timeout)");
   team->collective = nccl_collective_open(team->device, ranks, max_count);
-  if (team->options.all_reduce == ALL_REDUCE_PEER)
+  bool wants_peer = team->options.all_reduce == ALL_REDUCE_PEER;
+  if (wants_peer && !team->placement.group_spans_hosts)
     team->collective = peer_collective_open(team->collective, team->placement.sharer_count > 1);
+  else if (wants_peer && team->rank == 0)
+    log_warning("--allreduce peer gives way to NCCL: the ranks are on several hosts");
   deadline_meet(deadline);
+}
+
+void team_log_rank(const struct team *team) {
+  const struct member *self = control_member(team->control, team->rank);
+  char transports[ERROR_MESSAGE_BYTES] = "gRPC";
+  if (team->device_kind == DEVICE_CUDA) nccl_describe_transports(transports, sizeof transports);
+  log_info("on %s (pid %d), %s; transport: %s", self->host, self->pid, team->device->name,
+           transports);
 }
 
 static void close_collective(struct collective *collective) {
@@ -107,7 +164,8 @@ static void close_collective(struct collective *collective) {
   deadline_meet(deadline);
 }
 
-bool team_close(struct team *team) {
+bool team_leave(struct team *team, bool succeeded, struct error *error) {
+  if (team->is_whole && team->rank != 0) control_await_stop(team->control);
   fatal_set_last_words(NULL, NULL);
   if (team->control) control_close(team->control);
   struct device *device = team->device;
@@ -118,6 +176,8 @@ bool team_close(struct team *team) {
     if (collective) close_collective(collective);
     device->close(device);
   }
-  // Followers that never got as far as summing have nothing to wind down.
-  return spawn_reap(&team->spawned, clock_now_s() + (collective ? EXIT_WAIT_S : 0));
+  // Ranks that have not joined have not been told to stop.
+  bool clean = spawn_reap(&team->spawned, clock_now_s() + (team->is_whole ? EXIT_WAIT_S : 0));
+  if (team->options.is_spawned && team->is_whole) exit(succeeded ? 0 : (int)error->kind);
+  return succeeded && (clean || error_failure(error, "a rank has not exited cleanly"));
 }

@@ -1,43 +1,48 @@
-// A group's processes before there is a model: spawned, joined, each with a device, and able to
-// sum.
+// A group's processes before there is a model: launched, joined, each with a device, and able to
+// sum. All ranks make these calls together.
 #pragma once
 
 #include "collective/collective.h"
-#include "worker/cli/sizing.h"
-#include "worker/control/spawn.h"
-#include "worker/rpc/rpc.h"
+#include "worker/cli/group_options.h"
+#include "worker/control/placement.h"
 
 struct team {
   struct group_options options;
   int rank;
-  struct placement placement;
   struct control *control;
+  struct spawned spawned;
+  bool is_whole;
+  enum device_kind device_kind;
+  struct placement placement;
   struct device *device;
   _Atomic(struct collective *) collective;
 
   // If they are set, a failure tells this server's clients why, and removes this file.
   _Atomic(struct rpc_server *) server;
   _Atomic(const char *) ready_path;
-
-  char token[SPAWN_TOKEN_BYTES];
-  struct spawned spawned;
 };
 
-// Call it before any thread starts.
-void team_init(struct team *team, const struct group_options *options, int rank);
+// Finds this process's place, and sets it up for that. Call it before any thread starts.
+bool team_find_place(struct group_options *options, struct error *error);
 
-// Starts followers that run `argv`, and waits for them to join.
-bool team_lead(struct team *team, char **argv, const char *model_folder, struct error *error);
-void team_follow(struct team *team, const struct spawn_order *order);
+// Spawns this process's other ranks, which run `argv`, waits for all to join, and checks that they
+// have the same options. Leave the team after an error too.
+bool team_form(struct team *team, const struct group_options *options, char **argv,
+               struct error *error);
 
-// All ranks learn whether all have succeeded. Each one's `error` is then the first failure's.
-bool team_agree(struct team *team, bool succeeded, struct error *error);
+// Gives each rank a GPU, or the CPU.
+bool team_place(struct team *team, struct error *error);
 
-// Opens the device of the team's placement.
+// Opens the device of this rank's placement, without the other ranks.
 bool team_open_device(struct team *team, enum dtype checkpoint_dtype, struct error *error);
 
-// All ranks together open the collective that the options ask for.
+// Opens the collective that the options ask for.
 void team_open_collective(struct team *team, size_t max_count);
 
-// Closes all that is open. The leader returns whether its followers have exited cleanly.
-bool team_close(struct team *team);
+// Logs where this rank runs, and how it reaches the others.
+void team_log_rank(const struct team *team);
+
+// Closes all that is open, once the leader has said stop. Returns whether the command has
+// `succeeded` and the ranks that this one has spawned have exited cleanly. A spawned rank exits
+// instead, and leaves it to the launched ones to say what has gone wrong for all.
+bool team_leave(struct team *team, bool succeeded, struct error *error);

@@ -6,15 +6,17 @@
 // status 1. The calls come from one thread at a time.
 #pragma once
 
-#include "worker/base/error.h"
+#include "worker/control/spawn.h"
+#include "worker/rpc/rpc.h"
 #include "worker/step/step.h"
 
-enum { CONTROL_MAX_RANKS = 256, HOST_NAME_BYTES = 256 };
+enum { CONTROL_MAX_RANKS = 256, HOST_NAME_BYTES = 256, TRAIT_BYTES = 32 };
 
 struct control_options {
   int rank, rank_count;
-  const char *leader_address; // Where the leader listens.
-  const char *token;          // What admits a rank to the group.
+  const char *address; // Where the leader listens, or where a follower finds it.
+  const char *token;   // What admits a rank to the group.
+  struct rpc_tls tls;
   double rank_timeout_s, join_timeout_s;
 };
 
@@ -23,16 +25,30 @@ struct member {
   int pid;
 };
 
+// Something that all ranks must have alike.
+struct trait {
+  const char *name;
+  char value[TRAIT_BYTES];
+};
+
 struct acknowledgement {
   uint64_t number, checksum, graph_replays;
+  double step_time_s;
 };
 
 enum control_order { ORDER_LAUNCH, ORDER_COLLECT, ORDER_STOP };
 
 struct control;
 
-// Listens for followers, or joins the leader. Returns NULL on error.
+// A follower calls this before it starts any thread. Once it is open, it passes SIGINT and SIGTERM
+// on to the leader and steps on, so that the group can drain. Until all have joined, it just exits.
+void control_hold_stop_signals(void);
+
+// The leader starts to listen. Returns NULL on error.
 struct control *control_open(const struct control_options *options, struct error *error);
+
+// Waits until all ranks have joined, in any order. Gives up early if one of `spawned` exits.
+bool control_join(struct control *control, const struct spawned *spawned, struct error *error);
 
 // The leader says stop and waits briefly for its followers to leave. A follower leaves.
 void control_close(struct control *control);
@@ -41,18 +57,27 @@ void control_close(struct control *control);
 void control_gather(void *context, const void *own, size_t bytes, void *all);
 void control_broadcast(void *context, void *data, size_t bytes);
 
+// All ranks learn whether all have succeeded. Each one's `error` is then the first failure's.
+bool control_agree(struct control *control, bool succeeded, struct error *error);
+
+// All ranks learn whether they have the same values. If not, the error names those that differ.
+bool control_compare(struct control *control, const struct trait *traits, size_t count,
+                     struct error *error);
+
 // Tells the other ranks why this one is about to exit.
 void control_report_failure(struct control *control, const char *why);
 
+// A follower knows only itself.
+const struct member *control_member(const struct control *control, int rank);
+
 // For the leader.
 const char *control_address(const struct control *control);
-// Waits until every follower has joined, or returns the lowest one missing at the deadline, else 0.
-int control_await_followers(struct control *control, double deadline_s);
-const struct member *control_member(const struct control *control, int rank);
 void control_order_launch(struct control *control, const struct step_plan *plan);
 void control_order_collect(struct control *control);
 struct acknowledgement control_await_acknowledgement(struct control *control, int rank);
 
 // For a follower. An order to launch comes with its plan.
 enum control_order control_await_order(struct control *control, struct step_plan *plan);
+// Returns at once if the order to stop has come already.
+void control_await_stop(struct control *control);
 void control_acknowledge(struct control *control, struct acknowledgement acknowledgement);

@@ -50,11 +50,7 @@ void control_order_launch(struct control *control, const struct step_plan *plan)
 }
 
 void control_order_collect(struct control *control) {
-  Lockstep__Control__Empty empty = LOCKSTEP__CONTROL__EMPTY__INIT;
-  ControlMessage message = CONTROL_MESSAGE;
-  message.kind_case = MESSAGE_KIND(COLLECT);
-  message.collect = &empty;
-  link_send_to_all(control, &message);
+  link_send_empty_to_all(control, MESSAGE_KIND(COLLECT));
 }
 
 static void unpack_plan(const Lockstep__Control__Plan *wire, struct step_plan *plan) {
@@ -77,11 +73,18 @@ enum control_order control_await_order(struct control *control, struct step_plan
   return order;
 }
 
+void control_await_stop(struct control *control) {
+  pthread_mutex_lock(&control->lock);
+  while (!control->stopping) pthread_cond_wait(&control->changed, &control->lock);
+  pthread_mutex_unlock(&control->lock);
+}
+
 void control_acknowledge(struct control *control, struct acknowledgement acknowledgement) {
   Lockstep__Control__Acknowledgement wire = LOCKSTEP__CONTROL__ACKNOWLEDGEMENT__INIT;
   wire.number = acknowledgement.number;
   wire.checksum = acknowledgement.checksum;
   wire.graph_replays = acknowledgement.graph_replays;
+  wire.step_time_s = acknowledgement.step_time_s;
   ControlMessage message = CONTROL_MESSAGE;
   message.kind_case = MESSAGE_KIND(ACKNOWLEDGEMENT);
   message.acknowledgement = &wire;
@@ -92,7 +95,8 @@ struct acknowledgement control_await_acknowledgement(struct control *control, in
   ControlMessage *message = link_receive(&control->links[rank], LANE_STEPS);
   ASSERT(message->kind_case == MESSAGE_KIND(ACKNOWLEDGEMENT));
   const Lockstep__Control__Acknowledgement *wire = message->acknowledgement;
-  struct acknowledgement acknowledgement = {wire->number, wire->checksum, wire->graph_replays};
+  struct acknowledgement acknowledgement = {wire->number, wire->checksum, wire->graph_replays,
+                                            wire->step_time_s};
   rpc_message_free(message);
   return acknowledgement;
 }

@@ -1,9 +1,20 @@
 #include "worker/control/link.h"
 
+#include <limits.h>
+#include <signal.h>
 #include <unistd.h>
 
+struct rpc_options link_rpc_options(const struct control *control) {
+  return (struct rpc_options){.thread_count = 1,
+                              .max_message_bytes = INT_MAX,
+                              .peer_timeout_s = control->options.rank_timeout_s,
+                              .secret = control->options.token,
+                              .bypasses_proxy = true,
+                              .tls = control->options.tls};
+}
+
 static char *name_of(const struct link *link) {
-  if (link->rank == 0) return string_format("rank 0 at %s", link->control->options.leader_address);
+  if (link->rank == 0) return string_format("rank 0 at %s", link->control->options.address);
   return string_format("rank %d on %s (pid %d)", link->rank, link->member.host, link->member.pid);
 }
 
@@ -14,6 +25,11 @@ void link_on_message(void *context, struct rpc_call *call, void *incoming) {
   ControlMessage *message = incoming;
   if (message->kind_case == MESSAGE_KIND(FAILURE))
     fatal("%s has failed: %.*s", name_of(link), RPC_TEXT_ARGUMENTS(message->failure));
+  if (message->kind_case == MESSAGE_KIND(STOP_SIGNAL)) {
+    kill(getpid(), SIGTERM);
+    rpc_message_free(message);
+    return;
+  }
   pthread_mutex_lock(&control->lock);
   control->stopping |= message->kind_case == MESSAGE_KIND(STOP);
   enum lane lane = message->kind_case == MESSAGE_KIND(DATA) ? LANE_DATA : LANE_STEPS;
@@ -32,9 +48,8 @@ void link_on_close(void *context, struct rpc_call *call, enum rpc_code code, con
   pthread_cond_broadcast(&control->changed);
   pthread_mutex_unlock(&control->lock);
   if (expected) return;
-  if (*why) fatal("lost %s: %s", name_of(link), why);
-  fatal("lost %s: it has exited, or was silent for %g s", name_of(link),
-        control->options.rank_timeout_s);
+  fatal("lost %s: it has exited, or was silent for %g s%s%s", name_of(link),
+        control->options.rank_timeout_s, *why ? ": " : "", why);
 }
 
 ControlMessage *link_receive(struct link *link, enum lane lane) {
@@ -58,4 +73,12 @@ void link_send_to_all(struct control *control, const ControlMessage *message) {
     pthread_mutex_unlock(&control->lock);
     if (call) rpc_call_send(call, message);
   }
+}
+
+void link_send_empty_to_all(struct control *control, Lockstep__Control__Message__KindCase kind) {
+  Lockstep__Control__Empty empty = LOCKSTEP__CONTROL__EMPTY__INIT;
+  ControlMessage message = CONTROL_MESSAGE;
+  message.kind_case = kind;
+  message.stop = &empty; // The kinds share a union.
+  link_send_to_all(control, &message);
 }

@@ -17,19 +17,6 @@ struct rpc_channel *rpc_channel_open(const char *address, struct rpc_options opt
   return NULL;
 }
 
-bool rpc_channel_connect(struct rpc_channel *channel, double deadline_s) {
-  grpc_completion_queue *queue = grpc_completion_queue_create_for_next(NULL);
-  grpc_connectivity_state state = grpc_channel_check_connectivity_state(channel->grpc, true);
-  while (state != GRPC_CHANNEL_READY && clock_now_s() < deadline_s) {
-    grpc_channel_watch_connectivity_state(channel->grpc, state, rpc_deadline(deadline_s), queue,
-                                          channel);
-    grpc_completion_queue_next(queue, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
-    state = grpc_channel_check_connectivity_state(channel->grpc, true);
-  }
-  grpc_completion_queue_destroy(queue);
-  return state == GRPC_CHANNEL_READY;
-}
-
 struct rpc_call *rpc_channel_call(struct rpc_channel *channel, const struct rpc_method *method,
                                   void *context, const void *message, double timeout_s) {
   struct rpc_call *call = rpc_call_create(&channel->poller);

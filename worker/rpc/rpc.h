@@ -77,8 +77,6 @@ void rpc_server_free(struct rpc_server *server);
 // Connects on the first call. Returns NULL on error.
 struct rpc_channel *rpc_channel_open(const char *address, struct rpc_options options,
                                      struct error *error);
-// Waits until the server is reached, or returns false at the deadline.
-bool rpc_channel_connect(struct rpc_channel *channel, double deadline_s);
 // Starts a call with its first message, and holds it for the caller. The timeout may be INFINITY.
 struct rpc_call *rpc_channel_call(struct rpc_channel *channel, const struct rpc_method *method,
                                   void *context, const void *message, double timeout_s);

@@ -1,0 +1,131 @@
+// The leader's side of joining. Only a caller with the token gets this far.
+#include <stdio.h>
+
+#include "worker/base/clock.h"
+#include "worker/base/log.h"
+#include "worker/base/version.h"
+#include "worker/control/link.h"
+#include "worker/control/rank_list.h"
+
+static const struct rpc_method JOINED = {.path = JOIN_PATH,
+                                         .incoming = &lockstep__control__message__descriptor,
+                                         .streams_requests = true,
+                                         .on_message = link_on_message,
+                                         .on_close = link_on_close};
+
+static bool check_hello(const struct control *control, const ControlMessage *message,
+                        struct error *error) {
+  if (message->kind_case != MESSAGE_KIND(HELLO)) return error_input(error, "expected a hello");
+  const Lockstep__Control__Hello *hello = message->hello;
+  uint32_t rank_count = (uint32_t)control->options.rank_count;
+  if (hello->version.len != strlen(LOCKSTEP_VERSION) ||
+      memcmp(hello->version.data, LOCKSTEP_VERSION, hello->version.len) != 0)
+    error_input(error, "it has version %.*s, and rank 0 has " LOCKSTEP_VERSION,
+                RPC_TEXT_ARGUMENTS(hello->version));
+  else if (hello->rank_count != rank_count || hello->rank >= rank_count)
+    error_input(error, "it has --tp %u, and rank 0 has --tp %u", hello->rank_count, rank_count);
+  else if (hello->rank == 0 || control->links[hello->rank].call)
+    error_input(error, "there is already a rank %u, on %s", hello->rank,
+                control->links[hello->rank].member.host);
+  else if (control->stopping)
+    error_failure(error, "the group is stopping");
+  else
+    return true;
+  return error_prefix(error, "rank %u on %.*s cannot join", hello->rank,
+                      RPC_TEXT_ARGUMENTS(hello->host));
+}
+
+static void send_missing_count(struct rpc_call *call, int count) {
+  ControlMessage message = CONTROL_MESSAGE;
+  message.kind_case = MESSAGE_KIND(MISSING_COUNT);
+  message.missing_count = (uint32_t)count;
+  rpc_call_send(call, &message);
+}
+
+// With the lock held.
+static void admit(struct control *control, struct rpc_call *call,
+                  const Lockstep__Control__Hello *hello) {
+  struct link *link = &control->links[hello->rank];
+  snprintf(link->member.host, HOST_NAME_BYTES, "%.*s", RPC_TEXT_ARGUMENTS(hello->host));
+  link->member.pid = (int)hello->pid;
+  link->call = call;
+  rpc_call_hold(call);
+  rpc_call_hand_over(call, &JOINED, link);
+  if (--control->missing_count > 0) {
+    send_missing_count(call, control->missing_count);
+    return;
+  }
+  for (int rank = 1; rank < control->options.rank_count; rank++)
+    send_missing_count(control->links[rank].call, 0);
+}
+
+// A rank that does not fit means that the launch is wrong, unless the group is already whole.
+static void on_hello(void *context, struct rpc_call *call, void *incoming) {
+  struct control *control = context;
+  const ControlMessage *message = incoming;
+  struct error error;
+  pthread_mutex_lock(&control->lock);
+  if (check_hello(control, message, &error)) {
+    admit(control, call, message->hello);
+  } else {
+    rpc_call_finish(call, RPC_INVALID_ARGUMENT, "%s", error.message);
+    if (control->missing_count == 0)
+      log_warning("%s", error.message);
+    else if (message->kind_case == MESSAGE_KIND(HELLO) && !control->refusal.kind)
+      control->refusal = error;
+  }
+  pthread_cond_broadcast(&control->changed);
+  pthread_mutex_unlock(&control->lock);
+  rpc_message_free(incoming);
+}
+
+bool admission_open(struct control *control, struct error *error) {
+  static const struct rpc_method JOIN = {.path = JOIN_PATH,
+                                         .incoming = &lockstep__control__message__descriptor,
+                                         .streams_requests = true,
+                                         .on_message = on_hello};
+  if (control->options.rank_count == 1) return true;
+  control->server = rpc_server_bind(control->options.address, link_rpc_options(control), error);
+  if (!control->server) return error_prefix(error, "the port for ranks (see --leader)");
+  rpc_server_start(control->server, &JOIN, 1, control);
+  return true;
+}
+
+static struct rank_list list_missing(const struct control *control) {
+  bool is_missing[CONTROL_MAX_RANKS] = {false};
+  for (int rank = 1; rank < control->options.rank_count; rank++)
+    is_missing[rank] = !control->links[rank].call;
+  return rank_list_of(is_missing, control->options.rank_count);
+}
+
+// With the lock held.
+static bool await_followers(struct control *control, const struct spawned *spawned,
+                            struct error *error) {
+  double timeout_s = control->options.join_timeout_s, started_s = clock_now_s();
+  for (double notice_s = JOIN_NOTICE_S; control->missing_count > 0 && !control->refusal.kind;) {
+    double waited_s = clock_now_s() - started_s;
+    if (!spawn_check(spawned, error)) return false;
+    if (waited_s > timeout_s)
+      return error_failure(error, "%s did not join within %g s; see --join-timeout",
+                           list_missing(control).text, timeout_s);
+    if (waited_s > notice_s) {
+      log_info("waiting at %s for %s", control_address(control), list_missing(control).text);
+      notice_s *= 2;
+    }
+    clock_wait_until(&control->changed, &control->lock, clock_now_s() + JOIN_POLL_S);
+  }
+  *error = control->refusal;
+  return !error->kind;
+}
+
+bool admission_await(struct control *control, const struct spawned *spawned, struct error *error) {
+  pthread_mutex_lock(&control->lock);
+  bool is_whole = await_followers(control, spawned, error);
+  control->stopping = !is_whole;
+  pthread_mutex_unlock(&control->lock);
+  if (!is_whole)
+    rpc_server_refuse_all(control->server,
+                          error->kind == ERROR_INPUT ? RPC_INVALID_ARGUMENT : RPC_INTERNAL,
+                          error->message);
+  return is_whole;
+}
