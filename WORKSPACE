@@ -19,5 +19,6 @@ system_libraries(
         "pcre2": "libpcre2-8",
         "protobuf_c": "libprotobuf-c",
         "utf8proc": "libutf8proc",
+        "zip": "libzip",
     },
 )

@@ -1,23 +1,51 @@
-load("//tools/bazel_rules:proto.bzl", "proto_c_library")
+load("//tools/bazel_rules:proto.bzl", "proto_c_library", "proto_descriptor_library")
 
 package(default_visibility = [
     "//tests:__subpackages__",
+    "//worker/api:__pkg__",
     "//worker/rpc:__pkg__",
 ])
 
-exports_files(["inference.proto"])
+exports_files([
+    "inference.proto",
+    "vllm_engine.proto",
+])
 
-proto_c_library(
-    name = "inference",
-    src = "inference.proto",
+[
+    proto_c_library(
+        name = name,
+        src = name + ".proto",
+    )
+    for name in [
+        "control",
+        "health",
+        "inference",
+        "outline",
+        "reflection",
+        "vllm_engine",
+    ]
+]
+
+genrule(
+    name = "reflection_v1alpha",
+    srcs = ["reflection.proto"],
+    outs = ["reflection_v1alpha.proto"],
+    cmd = "sed 's/^package grpc.reflection.v1;/package grpc.reflection.v1alpha;/' $< > $@",
 )
 
-proto_c_library(
-    name = "control",
-    src = "control.proto",
+# What reflection serves. The tests make their message classes from public.desc.
+proto_descriptor_library(
+    name = "public",
+    srcs = [
+        "health.proto",
+        "inference.proto",
+        "reflection.proto",
+        "reflection_v1alpha.proto",
+        "vllm_engine.proto",
+    ],
 )
 
-# For clients that build their message classes at run time, as the tests do.
+# For clients that build their message classes at run time.
 genrule(
     name = "inference_descriptor",
     srcs = ["inference.proto"],

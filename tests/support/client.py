@@ -22,9 +22,10 @@ def binary():
 
 
 @functools.cache
-def _descriptors():
+def descriptors(name):
+    """Of `inference`, our own service, or of `public`, all that are on the port."""
     pool = descriptor_pool.DescriptorPool()
-    data = (binary().parent / "proto/inference.desc").read_bytes()
+    data = (binary().parent / f"proto/{name}.desc").read_bytes()
     for file in descriptor_pb2.FileDescriptorSet.FromString(data).file:
         pool.Add(file)
     return pool
@@ -32,7 +33,7 @@ def _descriptors():
 
 @functools.cache
 def message_class(name):
-    descriptor = _descriptors().FindMessageTypeByName(f"lockstep.v1.{name}")
+    descriptor = descriptors("inference").FindMessageTypeByName(f"lockstep.v1.{name}")
     return message_factory.GetMessageClass(descriptor)
 
 
@@ -134,6 +135,23 @@ class Client:
         parse = message_class(reply).FromString
         method = self.channel.unary_unary(SERVICE + name, response_deserializer=parse)
         return method(_serialize(message), timeout=CALL_TIMEOUT_S, metadata=self.metadata)
+
+    def method(self, full_name):
+        """Any public method, as a function of its request's fields, or of a list of such dicts."""
+        found = descriptors("public").FindMethodByName(full_name)
+        request_class = message_factory.GetMessageClass(found.input_type)
+        sides = (found.client_streaming, found.server_streaming)
+        stub = getattr(self.channel, "_".join("stream" if side else "unary" for side in sides))(
+            f"/{found.containing_service.full_name}/{found.name}",
+            lambda fields: request_class(**fields).SerializeToString(),
+            message_factory.GetMessageClass(found.output_type).FromString,
+        )
+
+        def call(requests=None, /, **fields):
+            argument = iter(requests) if found.client_streaming else fields
+            return stub(argument, timeout=CALL_TIMEOUT_S, metadata=self.metadata)
+
+        return call
 
     def tokenize(self, text, add_special_tokens=False):
         message = message_class("TokenizeRequest")(text=text, add_special_tokens=add_special_tokens)

@@ -31,3 +31,24 @@ def proto_c_library(name, src, **kwargs):
         deps = ["@system//:protobuf_c"],
         **kwargs
     )
+
+def proto_descriptor_library(name, srcs):
+    """Describes `srcs` as they are written, with their comments and their `string` fields.
+
+    Args:
+      name: makes NAME.desc, a FileDescriptorSet, and a cc_library whose NAME.desc.inc lists its
+        bytes for a C initialiser.
+      srcs: .proto files with no imports.
+    """
+    native.genrule(
+        name = name + "_descriptors",
+        srcs = srcs,
+        outs = [name + ".desc", name + ".desc.inc"],
+        cmd = """
+            protoc-c --proto_path=$(GENDIR) --proto_path=. --include_source_info \
+                --descriptor_set_out=$(location {name}.desc) $(SRCS)
+            od -An -v -tu1 $(location {name}.desc) | sed -E 's/[0-9]+/&,/g' \
+                > $(location {name}.desc.inc)
+        """.format(name = name),
+    )
+    native.cc_library(name = name, textual_hdrs = [name + ".desc.inc"])

@@ -65,8 +65,7 @@ static bool read_lengths(const struct service *service,
   size_t prompt = request->prompt.count, context = (size_t)service->max_context;
   size_t least = message->score_only ? 0 : MAX(message->max_tokens, 1);
   if (prompt + least > context)
-    return error_input(error,
-                       "prompt and max_tokens: %zu tokens and %zu more exceed the context of %zu",
+    return error_input(error, "prompt and max_tokens: %zu + %zu tokens exceed the context of %zu",
                        prompt, least, context);
   request->max_tokens =
       (int)(message->max_tokens || message->score_only ? least : context - prompt);
@@ -77,7 +76,7 @@ static bool read_lengths(const struct service *service,
 
   if (!message->prompt_logprobs && !message->score_only) return true;
   if (message->prompt_logprobs_from > prompt)
-    return error_input(error, "prompt_logprobs_from: %u is beyond the prompt's %zu tokens",
+    return error_input(error, "prompt_logprobs_from: %u is beyond the prompt's length, %zu",
                        message->prompt_logprobs_from, prompt);
   request->score_from = (int)MAX(message->prompt_logprobs_from, 1);
   return true;

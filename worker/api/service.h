@@ -1,4 +1,4 @@
-// The public gRPC service, lockstep.v1.Inference: a thin adapter between clients and the engine.
+// The public gRPC port, whose services are thin adapters between clients and the engine.
 #pragma once
 
 #include "worker/engine/engine.h"
@@ -6,7 +6,9 @@
 #include "worker/text/tokenizer.h"
 
 #define SERVICE_DEFAULT_ADDRESS "127.0.0.1:50051"
-#define INFERENCE_PATH(method) "/lockstep.v1.Inference/" method
+#define INFERENCE_SERVICE "lockstep.v1.Inference"
+#define INFERENCE_PATH(method) "/" INFERENCE_SERVICE "/" method
+#define VLLM_SERVICE "vllm.grpc.engine.VllmEngine"
 
 enum { SERVICE_MAX_REQUEST_BYTES = 16 << 20 };
 
@@ -18,7 +20,7 @@ struct served_rank {
 
 // What a group serves. It must outlive the server.
 struct service {
-  const char *model_name;
+  const char *model_name, *folder;
   const struct model_config *config;
   const struct tokenizer *tokenizer; // NULL: token prompts only, and no text.
   int max_context;
@@ -27,7 +29,8 @@ struct service {
   int rank_count;
 };
 
-// Binds the public port. With a `key`, clients must send it. Returns NULL on error.
+// Binds the public port, where health and reflection answer at once. With a `key`, clients must
+// send it. Returns NULL on error.
 struct rpc_server *service_bind(const char *address, const char *key, struct rpc_tls tls,
                                 struct error *error);
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <math.h>
+#include <stdio.h>
 #include <time.h>
 
 static struct timespec to_timespec(double seconds) {
@@ -24,4 +25,12 @@ bool clock_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, double d
   if (isinf(deadline_s)) return pthread_cond_wait(condition, lock) == 0;
   struct timespec until = to_timespec(deadline_s);
   return pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &until) == 0;
+}
+
+void clock_write_date(char text[CLOCK_DATE_BYTES]) {
+  struct timespec now;
+  struct tm utc;
+  clock_gettime(CLOCK_REALTIME, &now);
+  size_t size = strftime(text, CLOCK_DATE_BYTES, "%FT%T", gmtime_r(&now.tv_sec, &utc));
+  snprintf(text + size, CLOCK_DATE_BYTES - size, ".%03ldZ", now.tv_nsec / 1000000);
 }

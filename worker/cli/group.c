@@ -207,6 +207,7 @@ struct group *group_start(const struct group_options *options, char **argv, stru
   group->model_name = name_model(group);
   group->service =
       (struct service){.model_name = group->model_name,
+                       .folder = group->folder,
                        .config = &group->config,
                        .tokenizer = group->tokenizer,
                        .max_context = capacity.max_context,

@@ -78,6 +78,7 @@ static bool clear_ready_file(const char *path, struct error *error) {
 
 static void drain(struct group *group, struct rpc_server *server, double timeout_s) {
   engine_drain(group->service.engine);
+  rpc_server_drain(server);
   log_info("draining for up to %g s", timeout_s);
   rpc_server_await_open_calls(server, clock_now_s() + timeout_s);
 }

@@ -161,7 +161,9 @@ void engine_set_replays_graphs(struct engine *engine, bool replays) {
 
 struct engine_load engine_load(struct engine *engine) {
   pthread_mutex_lock(&engine->lock);
-  struct engine_load load = {.running_requests = engine->load.running_count,
+  struct engine_load load = {.is_draining = engine->draining,
+                             .running_requests = engine->load.running_count,
+                             .max_running_requests = engine->options.limits.slot_count,
                              .waiting_requests =
                                  engine->load.waiting_count + (int)engine->arrivals.count,
                              .kv_tokens_total = (uint64_t)engine->options.page_count * PAGE_TOKENS,

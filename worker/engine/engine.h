@@ -15,7 +15,8 @@ struct engine_options {
 enum engine_admission { ENGINE_ACCEPTED, ENGINE_QUEUE_FULL, ENGINE_DRAINING };
 
 struct engine_load {
-  int running_requests, waiting_requests;
+  bool is_draining;
+  int running_requests, waiting_requests, max_running_requests;
   uint64_t kv_tokens_total, kv_tokens_used;
   uint64_t steps, preemptions;
 };

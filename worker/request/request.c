@@ -47,8 +47,12 @@ void request_output_free(struct request_output *output) {
   array_free(&output->generated);
 }
 
-void request_abandon(struct request *request) {
+void request_cancel(struct request *request) {
   atomic_store(&request->cancelled, true);
+}
+
+void request_abandon(struct request *request) {
+  request_cancel(request);
   pthread_mutex_lock(&request->lock);
   request->on_output = NULL;
   pthread_mutex_unlock(&request->lock);

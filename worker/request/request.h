@@ -59,6 +59,9 @@ void request_release(struct request *request);
 void request_take_output(struct request *request, struct request_output *output);
 void request_output_free(struct request_output *output);
 
+// For the client: has the request end with REQUEST_CANCELLED, if it still runs.
+void request_cancel(struct request *request);
+
 // For the client: cancels the request if it still runs, and releases it. `on_output` is not called
 // once this returns.
 void request_abandon(struct request *request);

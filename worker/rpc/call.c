@@ -96,6 +96,11 @@ void rpc_call_finish(struct rpc_call *call, enum rpc_code code, const char *form
   pthread_mutex_unlock(&call->lock);
 }
 
+void rpc_call_answer(struct rpc_call *call, const void *message) {
+  rpc_call_send(call, message);
+  rpc_call_finish(call, RPC_OK, "%s", "");
+}
+
 // A batch of no operations completes at once, which is the C core's only way to wake a queue.
 void rpc_call_wake(struct rpc_call *call) {
   pthread_mutex_lock(&call->lock);
@@ -111,10 +116,26 @@ void rpc_call_hand_over(struct rpc_call *call, const struct rpc_method *method, 
   call->context = context;
 }
 
+void rpc_free_context(void *context, struct rpc_call *call, enum rpc_code code, const char *why) {
+  (void)call, (void)code, (void)why;
+  free(context);
+}
+
+// With the handler lock held.
+static void receive(struct rpc_call *call) {
+  grpc_op op = {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &call->received};
+  call->receiving = true;
+  pthread_mutex_lock(&call->lock);
+  start(&call->on_received, &op, 1);
+  pthread_mutex_unlock(&call->lock);
+}
+
 static void run_on_ready(struct rpc_call *call) {
   pthread_mutex_lock(&call->handler_lock);
-  if (!call->has_status && call->method && call->method->on_ready)
-    call->method->on_ready(call->context, call);
+  const struct rpc_method *method = call->has_status ? NULL : call->method;
+  if (method && method->on_ready) method->on_ready(call->context, call);
+  if (method && method->takes_turns && !call->receiving && !rpc_call_is_sending(call))
+    receive(call);
   pthread_mutex_unlock(&call->handler_lock);
 }
 
@@ -142,15 +163,6 @@ static void handle_woken(struct rpc_event *event, bool succeeded) {
 
 static void handle_nothing(struct rpc_event *event, bool succeeded) {
   (void)event, (void)succeeded;
-}
-
-// With the handler lock held.
-static void receive(struct rpc_call *call) {
-  grpc_op op = {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &call->received};
-  call->receiving = true;
-  pthread_mutex_lock(&call->lock);
-  start(&call->on_received, &op, 1);
-  pthread_mutex_unlock(&call->lock);
 }
 
 // With the handler lock held. The status can overtake the last message, but on_close must not.
@@ -186,6 +198,8 @@ static void handle_received(struct rpc_event *event, bool succeeded) {
     else
       refuse_message(call, "the message is malformed, or has far too many fields");
     if (message && streams) receive(call);
+  } else if (succeeded && method->takes_turns) {
+    rpc_call_finish(call, RPC_OK, "%s", "");
   } else if (succeeded && !call->is_client) {
     refuse_message(call, "the stream of requests has ended too early");
   }

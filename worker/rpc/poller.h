@@ -34,7 +34,7 @@ struct rpc_poller {
 struct rpc_call {
   struct rpc_poller *poller;
   LIST_ENTRY(rpc_call) in_poller;
-  bool is_awaited; // Guarded by the poller's lock.
+  bool is_standing, is_awaited; // Guarded by the poller's lock.
   atomic_int holders;
   grpc_call *grpc;
   bool is_client;

@@ -14,7 +14,9 @@ enum rpc_code {
   RPC_OK = 0,
   RPC_CANCELLED = 1,
   RPC_INVALID_ARGUMENT = 3,
+  RPC_NOT_FOUND = 5,
   RPC_RESOURCE_EXHAUSTED = 8,
+  RPC_FAILED_PRECONDITION = 9,
   RPC_UNIMPLEMENTED = 12,
   RPC_INTERNAL = 13,
   RPC_UNAVAILABLE = 14,
@@ -28,7 +30,9 @@ struct rpc_channel;
 struct rpc_method {
   const char *path; // "/package.Service/Method"
   const ProtobufCMessageDescriptor *incoming;
-  bool streams_requests; // Else a client sends exactly one message.
+  // With neither, a client sends exactly one message.
+  bool streams_requests; // For as long as the call lasts.
+  bool takes_turns; // The next is read once the answer has left, and the call ends with the last.
 
   // The handler owns `message`, and frees it with rpc_message_free.
   void (*on_message)(void *context, struct rpc_call *call, void *message);
@@ -36,6 +40,20 @@ struct rpc_method {
   void (*on_ready)(void *context, struct rpc_call *call);
   // Optional. The call's last handler. A server learns only RPC_OK or RPC_CANCELLED.
   void (*on_close)(void *context, struct rpc_call *call, enum rpc_code code, const char *why);
+};
+
+// An on_close for a context that is one allocation.
+void rpc_free_context(void *context, struct rpc_call *call, enum rpc_code code, const char *why);
+
+struct rpc_service {
+  const struct rpc_method *methods;
+  size_t method_count;
+  void *context;                       // What calls start with.
+  void (*free_context)(void *context); // Optional. Runs when the server is freed.
+  // It answers before the server is started too, no drain waits for it, and its calls are woken
+  // when rpc_server_is_serving changes.
+  bool is_standing;
+  bool needs_no_secret;
 };
 
 // The files are PEM.
@@ -64,9 +82,14 @@ struct rpc_server *rpc_server_bind(const char *address, struct rpc_options optio
                                    struct error *error);
 // HOST:PORT, with the port that was picked for 0.
 const char *rpc_server_address(const struct rpc_server *server);
-// Calls start with `context`, and those of other methods get RPC_UNIMPLEMENTED.
+void rpc_server_add(struct rpc_server *server, struct rpc_service service);
+// Adds a last service, and starts to answer. Calls of other methods get RPC_UNIMPLEMENTED.
 void rpc_server_start(struct rpc_server *server, const struct rpc_method *methods,
                       size_t method_count, void *context);
+// From the start until a drain or a refusal.
+bool rpc_server_is_serving(const struct rpc_server *server);
+// Goes on answering, but no longer counts as serving.
+void rpc_server_drain(struct rpc_server *server);
 // Finishes every open and future call with this status, and waits briefly for it to go out.
 void rpc_server_refuse_all(struct rpc_server *server, enum rpc_code code, const char *why);
 // Waits until the calls that are open now have ended, or until the deadline.
@@ -96,6 +119,8 @@ bool rpc_call_is_sending(struct rpc_call *call);
 // Ends a server's call, after what is queued. Only the first counts.
 void rpc_call_finish(struct rpc_call *call, enum rpc_code code, const char *format, ...)
     PRINTF_LIKE(3);
+// Sends the last message, and finishes with RPC_OK.
+void rpc_call_answer(struct rpc_call *call, const void *message);
 // Has on_ready run soon.
 void rpc_call_wake(struct rpc_call *call);
 
@@ -108,6 +133,10 @@ static inline ProtobufCBinaryData rpc_bytes(const void *data, size_t size) {
 
 static inline ProtobufCBinaryData rpc_text(const char *text) {
   return rpc_bytes(text, strlen(text));
+}
+
+static inline bool rpc_text_is(ProtobufCBinaryData field, const char *text) {
+  return field.len == strlen(text) && (!field.len || memcmp(field.data, text, field.len) == 0);
 }
 
 // The arguments of "%.*s" for such a field.

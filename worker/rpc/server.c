@@ -8,6 +8,8 @@
 enum { MAX_PORT = 65535 };
 static const double REFUSAL_WAIT_S = 0.5;
 
+enum phase { PHASE_STARTING, PHASE_SERVING, PHASE_DRAINING, PHASE_REFUSING };
+
 struct rpc_server {
   struct rpc_event on_accepted; // First, so that its handler finds the server.
   struct rpc_poller poller;
@@ -16,9 +18,8 @@ struct rpc_server {
   grpc_call_details details; // Of the call being accepted.
 
   // Guarded by the poller's lock.
-  const struct rpc_method *methods;
-  size_t method_count;
-  void *context;
+  struct ARRAY_OF(struct rpc_service) services;
+  _Atomic enum phase phase; // Handlers read it without the lock.
   enum rpc_code refusal_code;
   char refusal[ERROR_MESSAGE_BYTES];
   bool has_shut_down;
@@ -58,17 +59,33 @@ static void accept_next(struct rpc_server *server) {
                                   queue, queue, &server->on_accepted) == GRPC_CALL_OK);
 }
 
+// The method that the call being accepted names, if there is one, and its service.
+static const struct rpc_method *find_method(const struct rpc_server *server,
+                                            struct rpc_service *owner) {
+  for (size_t i = 0; i < server->services.count; i++) {
+    struct rpc_service service = server->services.items[i];
+    for (size_t j = 0; j < service.method_count; j++) {
+      if (grpc_slice_str_cmp(server->details.method, service.methods[j].path) != 0) continue;
+      *owner = service;
+      return &service.methods[j];
+    }
+  }
+  return NULL;
+}
+
 static void route(struct rpc_server *server, struct rpc_call *call) {
-  bool authorized = is_authorized(call);
   pthread_mutex_lock(&server->poller.lock);
-  const struct rpc_method *method = NULL;
-  for (size_t i = 0; i < server->method_count; i++)
-    if (grpc_slice_str_cmp(server->details.method, server->methods[i].path) == 0)
-      method = &server->methods[i];
-  bool refused = server->refusal_code != RPC_OK;
-  rpc_call_start(call, authorized && !refused ? method : NULL, server->context);
+  struct rpc_service service = {0};
+  const struct rpc_method *method = find_method(server, &service);
+  bool authorized = service.needs_no_secret || is_authorized(call);
+  bool too_early = server->phase == PHASE_STARTING && !service.is_standing;
+  bool refused = server->phase == PHASE_REFUSING;
+  call->is_standing = service.is_standing;
+  rpc_call_start(call, authorized && !too_early && !refused ? method : NULL, service.context);
   if (!authorized)
     rpc_call_finish(call, RPC_UNAUTHENTICATED, "send the right key as `authorization: Bearer KEY`");
+  else if (too_early)
+    rpc_call_finish(call, RPC_UNAVAILABLE, "the group is starting");
   else if (refused)
     rpc_call_finish(call, server->refusal_code, "%s", server->refusal);
   else if (!method)
@@ -98,7 +115,6 @@ struct rpc_server *rpc_server_bind(const char *address, struct rpc_options optio
     return NULL;
   }
   server->address = string_format("%.*s:%d", (int)(strrchr(address, ':') - address), address, port);
-  rpc_server_refuse_all(server, RPC_UNAVAILABLE, "the group is starting");
   server->on_accepted.handle = handle_accepted;
   grpc_server_start(server->grpc);
   accept_next(server);
@@ -109,14 +125,34 @@ const char *rpc_server_address(const struct rpc_server *server) {
   return server->address;
 }
 
+void rpc_server_add(struct rpc_server *server, struct rpc_service service) {
+  pthread_mutex_lock(&server->poller.lock);
+  array_push(&server->services, service);
+  pthread_mutex_unlock(&server->poller.lock);
+}
+
+static void advance(struct rpc_server *server, enum phase phase) {
+  pthread_mutex_lock(&server->poller.lock);
+  if (phase > server->phase) server->phase = phase;
+  FOR_CALLS(call, &server->poller) {
+    if (call->is_standing) rpc_call_wake(call);
+  }
+  pthread_mutex_unlock(&server->poller.lock);
+}
+
 void rpc_server_start(struct rpc_server *server, const struct rpc_method *methods,
                       size_t method_count, void *context) {
-  pthread_mutex_lock(&server->poller.lock);
-  server->methods = methods;
-  server->method_count = method_count;
-  server->context = context;
-  server->refusal_code = RPC_OK;
-  pthread_mutex_unlock(&server->poller.lock);
+  rpc_server_add(server, (struct rpc_service){
+                             .methods = methods, .method_count = method_count, .context = context});
+  advance(server, PHASE_SERVING);
+}
+
+bool rpc_server_is_serving(const struct rpc_server *server) {
+  return server->phase == PHASE_SERVING;
+}
+
+void rpc_server_drain(struct rpc_server *server) {
+  advance(server, PHASE_DRAINING);
 }
 
 static bool has_awaited_call(struct rpc_poller *poller) {
@@ -129,7 +165,10 @@ static bool has_awaited_call(struct rpc_poller *poller) {
 void rpc_server_await_open_calls(struct rpc_server *server, double deadline_s) {
   struct rpc_poller *poller = &server->poller;
   pthread_mutex_lock(&poller->lock);
-  FOR_CALLS(call, poller) call->is_awaited = rpc_call_is_open(call);
+  FOR_CALLS(call, poller) {
+    call->is_awaited =
+        rpc_call_is_open(call) && (!call->is_standing || server->phase == PHASE_REFUSING);
+  }
   while (has_awaited_call(poller) && clock_wait_until(&poller->changed, &poller->lock, deadline_s))
     continue;
   pthread_mutex_unlock(&poller->lock);
@@ -138,6 +177,7 @@ void rpc_server_await_open_calls(struct rpc_server *server, double deadline_s) {
 void rpc_server_refuse_all(struct rpc_server *server, enum rpc_code code, const char *why) {
   struct rpc_poller *poller = &server->poller;
   pthread_mutex_lock(&poller->lock);
+  server->phase = PHASE_REFUSING;
   server->refusal_code = code;
   snprintf(server->refusal, sizeof server->refusal, "%s", why);
   FOR_CALLS(call, poller) rpc_call_finish(call, code, "%s", why);
@@ -166,6 +206,11 @@ void rpc_server_free(struct rpc_server *server) {
   pthread_mutex_unlock(&poller->lock);
   grpc_server_destroy(server->grpc);
   rpc_poller_stop(poller);
+  for (size_t i = 0; i < server->services.count; i++) {
+    struct rpc_service service = server->services.items[i];
+    if (service.free_context) service.free_context(service.context);
+  }
+  array_free(&server->services);
   free(server->address);
   free(server);
 }

@@ -1,0 +1,9 @@
+// Lockstep's own gRPC service, lockstep.v1.Inference.
+#pragma once
+
+#include "worker/api/service.h"
+
+void inference_start(struct service *service, struct rpc_server *server);
+
+// The handler of Generate; `context` is the struct service.
+void inference_on_generate(void *context, struct rpc_call *call, void *message);

@@ -1,0 +1,27 @@
+// vLLM's gRPC service, vllm.grpc.engine.VllmEngine, through which gateways reach a group.
+#pragma once
+
+#include <jansson.h>
+#include <sys/queue.h>
+
+#include "worker/api/service.h"
+#include "worker/api/tokenizer_bundle.h"
+
+// The context of its handlers.
+struct vllm {
+  struct service *service;
+  char *folder;   // Absolute.
+  json_t *config; // For the labels that only gateways read; NULL if config.json has gone.
+  double started_s;
+
+  pthread_mutex_t calls_lock;
+  LIST_HEAD(, vllm_call) calls; // Those of Generate, for Abort to find.
+
+  pthread_mutex_t bundle_lock;
+  struct tokenizer_bundle *bundle; // Made when it is first asked for.
+};
+
+void vllm_add(struct service *service, struct rpc_server *server);
+
+void vllm_on_generate(void *context, struct rpc_call *call, void *message);
+void vllm_on_abort(void *context, struct rpc_call *call, void *message);
