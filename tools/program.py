@@ -34,5 +34,6 @@ def run_json(*arguments: object) -> list[dict[str, Any]]:
         raise Failure(f"`lockstep {arguments[0]}` has not ended in {TIMEOUT_S} s") from None
     if run.returncode:
         last_line = run.stderr.strip().rpartition("\n")[2]
-        raise Failure(last_line or f"`lockstep {arguments[0]}` ended with status {run.returncode}")
+        cause = last_line.split(" error: ", 1)[-1]
+        raise Failure(cause or f"`lockstep {arguments[0]}` ended with status {run.returncode}")
     return [json.loads(line) for line in run.stdout.split("\n") if line]

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -91,3 +92,12 @@ def test_no_rank_outlives_the_script(model, tmp_path, number):
     script.send_signal(number)
     assert script.wait(START_TIMEOUT_S) != 0
     wait_until(lambda: not processes_naming(out))
+
+
+@pytest.mark.skipif(not shutil.which("mpirun"), reason="mpirun is not installed")
+def test_through_mpirun(model, tmp_path):
+    launcher = "mpirun --allow-run-as-root --oversubscribe --bind-to none -np {ranks}"
+    options = ["--sizes=1,2", "--launcher", launcher, "--random-weights", "--device=cpu"]
+    status, rows = scale(model, tmp_path / "out", *options)
+    assert (status, rows[2][0]) == (0, "1, shared"), rows
+    assert (tmp_path / "out/size-2.log").read_text().count("is up in") == 1
