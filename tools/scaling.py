@@ -7,6 +7,7 @@ Options that are not listed here go to `lockstep serve`, such as --device, --sha
 import argparse
 import math
 import os
+import re
 import secrets
 import shlex
 import signal
@@ -85,7 +86,9 @@ def measure(options: argparse.Namespace, size: int) -> Measurement:
         ranks = run_json("status", "--server", address)[0]["ranks"]
         (completion,) = run_json("generate", "--server", address, *request)
         speeds = {batch: decode_speed(options, address, batch) for batch in (1, options.batch)}
-    return Measurement(size, [(rank["host"], rank["device"]) for rank in ranks], completion, speeds)
+    # A GPU goes by its PCI address, as its number depends on which others the rank can see.
+    devices = [(rank["host"], re.sub(r"^cuda:\d+", "cuda", rank["device"])) for rank in ranks]
+    return Measurement(size, devices, completion, speeds)
 
 
 def logprob_error(one: dict[str, Any], other: dict[str, Any]) -> float:

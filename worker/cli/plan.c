@@ -46,7 +46,6 @@ static const char *const GROUP_OPTION_NAMES[] = {
 static bool parse_options(const struct invocation *invocation, struct plan *plan,
                           struct error *error) {
   struct option_set all = group_options_init(&plan->options);
-  plan->options.rank_count = 1;
   struct option chosen[COUNT_OF(GROUP_OPTION_NAMES)];
   for (size_t i = 0; i < COUNT_OF(chosen); i++) {
     size_t at = 0;
@@ -56,6 +55,7 @@ static bool parse_options(const struct invocation *invocation, struct plan *plan
   }
   struct option_set sets[] = {OPTION_SET(chosen, all.values), OPTION_SET(OPTIONS, plan)};
   if (!options_parse(invocation, sets, COUNT_OF(sets), error)) return false;
+  plan->options.rank_count = MAX(plan->options.rank_count, 1);
   if (plan->gpu_memory && plan->options.device == CHOOSE_CPU)
     return error_input(error, "--gpu-memory does not go with --device cpu");
   return plan->options.model || error_input(error, "--model is missing: a folder, or a hub name");
