@@ -14,6 +14,7 @@ system_libraries(
         "curl": "libcurl",
     },
     static = {
+        "event": "libevent",
         "grpc": "grpc",
         "jansson": "jansson",
         "pcre2": "libpcre2-8",

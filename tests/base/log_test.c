@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include <cmocka.h>
+#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,14 +14,20 @@
 
 enum { TIME_BYTES = sizeof "2025-01-31T12:00:00.000Z " - 1, LONG_TEXT_BYTES = 5000 };
 
-// What logging `text` writes after the time. Valid until the next call.
-static const char *logged(enum log_level level, const char *text) {
+// What logging `text` writes. Valid until the next call.
+static const char *whole_line(enum log_level level, const char *text) {
   static char line[2 * LONG_TEXT_BYTES];
   FILE *real_stderr = stderr;
   stderr = fmemopen(line, sizeof line, "w");
   log_line(level, "%s", text);
   fclose(stderr);
   stderr = real_stderr;
+  return line;
+}
+
+// The same, after the time.
+static const char *logged(enum log_level level, const char *text) {
+  const char *line = whole_line(level, text);
   assert_memory_equal(line + TIME_BYTES - 2, "Z ", 2);
   return line + TIME_BYTES;
 }
@@ -56,6 +63,30 @@ static void a_long_message_is_cut_to_one_line(void **state) {
   assert_string_equal(strchr(line, '\n') - strlen("\\x0a"), "\\x0a\n");
 }
 
+static void assert_json_line(const char *text, const char *expected_start) {
+  log_set_format(LOG_JSON);
+  const char *line = whole_line(LOG_WARNING, text), *time, *level, *message;
+  log_set_format(LOG_TEXT);
+  assert_string_equal(strchr(line, '\n'), "\n");
+  json_t *object = json_loads(line, 0, NULL);
+  int rank;
+  assert_int_equal(json_unpack(object, "{ss ss si ss !}", "time", &time, "level", &level, "rank",
+                               &rank, "message", &message),
+                   0);
+  assert_int_equal(strlen(time), TIME_BYTES - 1);
+  assert_string_equal(level, "warning");
+  assert_int_equal(rank, 3);
+  assert_memory_equal(message, expected_start, strlen(expected_start));
+  json_decref(object);
+}
+
+static void any_text_makes_one_json_object(void **state) {
+  (void)state;
+  assert_json_line("\",\"rank\":9}\n\\ \x7f café", "\",\"rank\":9}\n\\ \x7f café");
+  assert_json_line("a\xff\xc3 z\xe2\x82", "a?? z??");
+  assert_json_line(long_text('\1'), "\1\1\1");
+}
+
 static void a_prefix_keeps_the_cause_and_its_kind(void **state) {
   (void)state;
   struct error error;
@@ -75,6 +106,7 @@ int main(void) {
       cmocka_unit_test(a_line_names_level_and_rank),
       cmocka_unit_test(control_characters_are_escaped),
       cmocka_unit_test(a_long_message_is_cut_to_one_line),
+      cmocka_unit_test(any_text_makes_one_json_object),
       cmocka_unit_test(a_prefix_keeps_the_cause_and_its_kind),
   };
   return cmocka_run_group_tests(tests, become_rank_three, NULL);

@@ -17,6 +17,13 @@ cc_library(
 )
 
 cc_library(
+    name = "nvtx",
+    hdrs = glob(["include/nvtx3/**"], allow_empty = True),
+    includes = ["include"],
+    linkopts = ["-ldl"],
+)
+
+cc_library(
     name = "runtime",
     srcs = ["lib64/libcudart_static.a"],
     linkopts = ["-ldl", "-lrt", "-lpthread", "-lstdc++"],
@@ -43,7 +50,7 @@ config_setting(name = "enabled", constraint_values = ["@platforms//os:none"])
 
 filegroup(name = "nvcc")
 
-[cc_library(name = name) for name in ["runtime", "cublas_lt", "nccl"]]
+[cc_library(name = name) for name in ["nvtx", "runtime", "cublas_lt", "nccl"]]
 """
 
 def _find_root(ctx):

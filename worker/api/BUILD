@@ -19,6 +19,7 @@ cc_library(
         "//worker/rpc",
         "//worker/text",
         "@system//:crypto",
+        "@system//:event",
         "@system//:jansson",
         "@system//:zip",
     ],

@@ -12,6 +12,7 @@ struct generation {
   void *context;
   struct ARRAY_OF(struct completion *) choices;
   size_t open_count; // Choices that have more to send; none once the call has failed.
+  enum outcome outcome;
 };
 
 void generation_abort(struct generation *generation) {
@@ -19,8 +20,13 @@ void generation_abort(struct generation *generation) {
     completion_cancel(generation->choices.items[i]);
 }
 
-static bool fail(struct generation *generation, enum rpc_code code, const char *why) {
-  rpc_call_finish(generation->call, code, "%s", why);
+static bool fail(struct generation *generation, enum outcome outcome, const char *why) {
+  static const enum rpc_code CODES[OUTCOME_COUNT] = {[OUTCOME_INVALID] = RPC_INVALID_ARGUMENT,
+                                                     [OUTCOME_QUEUE_FULL] = RPC_RESOURCE_EXHAUSTED,
+                                                     [OUTCOME_DRAINING] = RPC_UNAVAILABLE,
+                                                     [OUTCOME_FAILED] = RPC_INTERNAL};
+  rpc_call_finish(generation->call, CODES[outcome], "%s", why);
+  generation->outcome = outcome;
   generation_abort(generation);
   generation->open_count = 0;
   return false;
@@ -30,7 +36,7 @@ static void fail_for_no_token(struct generation *generation, int token_count) {
   char *why = string_format("no token can follow the %d generated so far: the model's logits are "
                             "not finite, or logit_bias and min_tokens ban every token",
                             token_count);
-  fail(generation, RPC_INTERNAL, why);
+  fail(generation, OUTCOME_FAILED, why);
   free(why);
 }
 
@@ -38,6 +44,7 @@ static void fail_for_no_token(struct generation *generation, int token_count) {
 static bool send_part(struct generation *generation, size_t choice) {
   struct part part;
   if (!completion_next(generation->choices.items[choice], &part)) return false;
+  if (part.end == REQUEST_CANCELLED) generation->outcome = OUTCOME_CANCELLED;
   bool has_failed = part.end == REQUEST_NO_TOKEN;
   if (has_failed) part.end = REQUEST_RUNNING;
   if (!part_is_empty(&part))
@@ -62,6 +69,7 @@ static void on_ready(void *context, struct rpc_call *call) {
 static void on_close(void *context, struct rpc_call *call, enum rpc_code code, const char *why) {
   (void)call, (void)code, (void)why;
   struct generation *generation = context;
+  generation->service->outcomes[generation->open_count ? OUTCOME_CANCELLED : generation->outcome]++;
   generation->format->close(generation->context);
   for (size_t i = 0; i < generation->choices.count; i++)
     completion_free(generation->choices.items[i]);
@@ -90,14 +98,15 @@ bool generation_add(struct generation *generation, const Lockstep__V1__GenerateR
   struct error error;
   if (!fields_read_request(service, message, request, &error)) {
     request_release(request);
-    return fail(generation, RPC_INVALID_ARGUMENT, error.message);
+    return fail(generation, OUTCOME_INVALID, error.message);
   }
   array_push(&generation->choices,
              completion_create(service, request, message, spells_special_tokens));
   generation->open_count++;
   enum engine_admission admission = engine_submit(service->engine, request);
   if (admission == ENGINE_QUEUE_FULL)
-    return fail(generation, RPC_RESOURCE_EXHAUSTED,
+    return fail(generation, OUTCOME_QUEUE_FULL,
                 "the queue is full; try again later, or raise --max-queue");
-  return admission == ENGINE_ACCEPTED || fail(generation, RPC_UNAVAILABLE, "the group is draining");
+  return admission == ENGINE_ACCEPTED ||
+         fail(generation, OUTCOME_DRAINING, "the group is draining");
 }

@@ -67,7 +67,7 @@ static void on_get_status(void *context, struct rpc_call *call, void *message) {
     rank->device = rpc_text(service->ranks[i].device);
     rank->weight_bytes = service->ranks[i].weight_bytes;
     rank->steps = load.steps;
-    rank->graph_replays = engine_graph_replays(service->engine, i);
+    rank->graph_replays = engine_rank_work(service->engine, i).graph_replays;
   }
   rpc_call_answer(call, &status);
   free(status.ranks);

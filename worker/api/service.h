@@ -18,6 +18,17 @@ struct served_rank {
   uint64_t weight_bytes;
 };
 
+// How a Generate call has ended.
+enum outcome {
+  OUTCOME_COMPLETED,
+  OUTCOME_CANCELLED,
+  OUTCOME_INVALID,
+  OUTCOME_QUEUE_FULL,
+  OUTCOME_DRAINING,
+  OUTCOME_FAILED,
+  OUTCOME_COUNT,
+};
+
 // What a group serves. It must outlive the server.
 struct service {
   const char *model_name, *folder;
@@ -27,6 +38,7 @@ struct service {
   struct engine *engine;
   const struct served_rank *ranks;
   int rank_count;
+  _Atomic uint64_t outcomes[OUTCOME_COUNT]; // Calls so far; start them at zero.
 };
 
 // Binds the public port, where health and reflection answer at once. With a `key`, clients must

@@ -4,6 +4,7 @@
 #include "proto/vllm_engine.pb-c.h"
 #include "worker/base/clock.h"
 #include "worker/base/file.h"
+#include "worker/base/utf8.h"
 #include "worker/base/version.h"
 
 #define VLLM_PATH(method) "/" VLLM_SERVICE "/" method
@@ -45,7 +46,8 @@ static void on_get_model_info(void *context, struct rpc_call *call, void *messag
   const struct model_config *config = service->config;
   Vllm__Grpc__Engine__GetModelInfoResponse reply =
       VLLM__GRPC__ENGINE__GET_MODEL_INFO_RESPONSE__INIT;
-  reply.model_path = reply.tokenizer_path = rpc_text(vllm->folder);
+  char *folder = utf8_repair(string_format("%s", vllm->folder));
+  reply.model_path = reply.tokenizer_path = rpc_text(folder);
   reply.served_model_name = rpc_text(service->model_name);
   reply.is_generation = true;
   reply.max_context_length = (uint32_t)service->max_context;
@@ -65,6 +67,7 @@ static void on_get_model_info(void *context, struct rpc_call *call, void *messag
   reply.pad_token_id = id_of(json_object_get(vllm->config, "pad_token_id"));
   rpc_call_answer(call, &reply);
   free(defaults);
+  free(folder);
   rpc_message_free(message);
 }
 

@@ -55,12 +55,14 @@ void vllm_on_generate(void *context, struct rpc_call *call, void *message) {
   const Vllm__Grpc__Engine__GenerateRequest *original = message;
   struct vllm_request request = {0};
   struct error error;
-  if (!vllm_request_is_supported(original, &error))
-    rpc_call_finish(call, RPC_UNIMPLEMENTED, "%s", error.message);
-  else if (!vllm_request_read(vllm->service, original, &request, &error))
-    rpc_call_finish(call, RPC_INVALID_ARGUMENT, "%s", error.message);
-  else
+  bool is_supported = vllm_request_is_supported(original, &error);
+  if (is_supported && vllm_request_read(vllm->service, original, &request, &error)) {
     open_call(vllm, call, original->request_id, &request);
+  } else {
+    vllm->service->outcomes[OUTCOME_INVALID]++;
+    rpc_call_finish(call, is_supported ? RPC_INVALID_ARGUMENT : RPC_UNIMPLEMENTED, "%s",
+                    error.message);
+  }
   vllm_request_free(&request);
   rpc_message_free(message);
 }

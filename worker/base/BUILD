@@ -2,6 +2,7 @@ cc_library(
     name = "base",
     srcs = glob(["*.c"]),
     hdrs = glob(["*.h"]),
+    implementation_deps = ["@cuda//:nvtx"],
     linkopts = [
         "-lm",
         "-lpthread",

@@ -6,8 +6,12 @@
 
 enum log_level { LOG_INFO, LOG_WARNING, LOG_ERROR };
 
-// Names this process in every later line. Call it before starting threads.
+// As JSON, a line is one object: time, level, rank if it is known, and message.
+enum log_format { LOG_TEXT, LOG_JSON };
+
+// Both hold for every later line. Call them before starting threads.
 void log_set_rank(int rank);
+void log_set_format(enum log_format format);
 
 void log_line(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
 

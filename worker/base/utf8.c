@@ -1,5 +1,6 @@
 #include "worker/base/utf8.h"
 
+#include <string.h>
 #include <utf8proc.h>
 
 size_t utf8_valid_bytes(const char *text, size_t size) {
@@ -14,4 +15,10 @@ size_t utf8_valid_bytes(const char *text, size_t size) {
     at += (size_t)step;
   }
   return at;
+}
+
+char *utf8_repair(char *text) {
+  size_t size = strlen(text);
+  for (size_t at = 0; (at += utf8_valid_bytes(text + at, size - at)) < size;) text[at] = '?';
+  return text;
 }

@@ -4,10 +4,12 @@
 #include <libgen.h>
 #include <stdio.h>
 
+#include "worker/api/monitor.h"
 #include "worker/base/clock.h"
 #include "worker/base/file.h"
 #include "worker/base/log.h"
 #include "worker/base/thread_pool.h"
+#include "worker/base/utf8.h"
 #include "worker/cli/sizing.h"
 #include "worker/engine/follower.h"
 #include "worker/model/fingerprint.h"
@@ -154,7 +156,10 @@ static bool destroy(struct group *group, bool succeeded, struct error *error) {
 }
 
 static void follow_and_exit(struct group *group, bool has_started, struct error *error) {
+  struct monitor *monitor = group->team.options.monitor;
+  monitor_report(monitor, has_started, NULL);
   if (has_started) follower_run(group->rank, group->team.control);
+  monitor_close(monitor);
   if (destroy(group, has_started, error)) exit(0);
   log_error("%s", error->message);
   exit((int)error->kind);
@@ -204,7 +209,7 @@ struct group *group_start(const struct group_options *options, char **argv, stru
                                   .page_count = capacity.page_count,
                                   .max_queue = options->max_queue,
                                   .replays_graphs = group->has_graphs};
-  group->model_name = name_model(group);
+  group->model_name = utf8_repair(name_model(group));
   group->service =
       (struct service){.model_name = group->model_name,
                        .folder = group->folder,

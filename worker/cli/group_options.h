@@ -4,6 +4,8 @@
 #include "worker/cli/access.h"
 #include "worker/control/launch.h"
 
+struct monitor;
+
 enum device_choice { CHOOSE_AUTO, CHOOSE_CUDA, CHOOSE_CPU };
 
 enum all_reduce_choice { ALL_REDUCE_NCCL, ALL_REDUCE_PEER };
@@ -24,8 +26,9 @@ struct group_options {
 
   // Set by the command.
   bool needs_no_text;
-  int lone_rank_count; // The default of --tp where there is no launcher.
-  int shard_of;        // Above 1: run as the first of so many ranks, alone and with no collectives.
+  struct monitor *monitor; // If there is one, a follower reports to it and closes it.
+  int lone_rank_count;     // The default of --tp where there is no launcher.
+  int shard_of; // Above 1: run as the first of so many ranks, alone and with no collectives.
 
   // Set by team_find_place.
   struct launch launch;

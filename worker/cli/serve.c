@@ -5,24 +5,30 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "worker/api/monitor.h"
 #include "worker/base/clock.h"
 #include "worker/base/log.h"
 #include "worker/cli/access.h"
 #include "worker/cli/group.h"
 
 struct serve_options {
-  const char *address, *ready_path;
+  const char *address, *metrics_address, *ready_path;
   double drain_timeout_s;
+  int log_format; // enum log_format
+  struct access access;
 };
 
 #define AT(field) offsetof(struct serve_options, field)
 
 static const struct option OPTIONS[] = {
     {"--listen", "HOST:PORT", OPTION_TEXT, AT(address), 0, 0, "public gRPC; port 0 picks one"},
+    {"--metrics-listen", "HOST:PORT", OPTION_TEXT, AT(metrics_address), 0, 0,
+     "HTTP /metrics, /health and /ready, on every node"},
     {"--ready-file", "PATH", OPTION_TEXT, AT(ready_path), 0, 0,
      "holds the address for as long as the group takes requests"},
     {"--drain-timeout", "S", OPTION_NUMBER, AT(drain_timeout_s), 0, 86400,
      "the time that running requests get after SIGTERM"},
+    {"--log-format", "text|json", OPTION_CHOICE, AT(log_format), 0, 0, "of every rank's log lines"},
 };
 
 static sem_t stop_signals;
@@ -76,48 +82,81 @@ static bool clear_ready_file(const char *path, struct error *error) {
   return cleared || error_input(error, "--ready-file %s: %s", path, strerror(errno));
 }
 
-static void drain(struct group *group, struct rpc_server *server, double timeout_s) {
-  engine_drain(group->service.engine);
-  rpc_server_drain(server);
-  log_info("draining for up to %g s", timeout_s);
-  rpc_server_await_open_calls(server, clock_now_s() + timeout_s);
+// The processes that a launcher starts on one host have the same options, but not the same port.
+static bool speaks_for_its_host(const struct group_options *options) {
+  // The innermost launcher first.
+  static const char *const LOCAL_RANKS[] = {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK",
+                                            "MPI_LOCALRANKID", "SLURM_LOCALID"};
+  if (options->is_spawned) return false;
+  for (size_t i = 0; i < COUNT_OF(LOCAL_RANKS) && options->launch.rank != 0; i++) {
+    const char *local_rank = getenv(LOCAL_RANKS[i]);
+    if (local_rank && *local_rank) return strcmp(local_rank, "0") == 0;
+  }
+  return true;
 }
 
-bool serve_command(const struct invocation *invocation, struct error *error) {
-  struct serve_options own = {.address = SERVICE_DEFAULT_ADDRESS, .drain_timeout_s = 25};
-  struct group_options group_options;
-  struct access access;
-  struct option_set sets[] = {group_options_init(&group_options), OPTION_SET(OPTIONS, &own),
-                              access_options_of_server(&access)};
-  if (!options_parse(invocation, sets, COUNT_OF(sets), error) ||
-      !team_find_place(&group_options, error))
-    return false;
-  if (group_options.launch.rank != 0) group_start(&group_options, invocation->argv, error);
-  catch_signals();
-  if (!access_read(&access, error) || (own.ready_path && !clear_ready_file(own.ready_path, error)))
-    return false;
+static bool open_monitor(const char *address, struct group_options *options, struct error *error) {
+  if (!address || !speaks_for_its_host(options)) return true;
+  options->monitor = monitor_open(address, error);
+  return options->monitor || error_prefix(error, "--metrics-listen");
+}
 
+static void announce(const struct serve_options *own, struct group *group) {
+  const char *address = rpc_server_address(group->team.server);
+  struct error error;
+  group->team.ready_path = own->ready_path;
+  is_serving = true;
+  monitor_report(group->team.options.monitor, true, &group->service);
+  if (own->ready_path && !write_ready_file(own->ready_path, address, public_host(group), &error))
+    fatal("%s", error.message);
+  printf("ready %s\n", address);
+  fflush(stdout);
+}
+
+static void drain(const struct serve_options *own, struct group *group) {
+  group->team.ready_path = NULL; // From here on, the file may be a successor's.
+  if (own->ready_path) unlink(own->ready_path);
+  monitor_report(group->team.options.monitor, false, &group->service);
+  engine_drain(group->service.engine);
+  rpc_server_drain(group->team.server);
+  log_info("draining for up to %g s", own->drain_timeout_s);
+  rpc_server_await_open_calls(group->team.server, clock_now_s() + own->drain_timeout_s);
+  monitor_report(group->team.options.monitor, false, NULL);
+}
+
+static bool lead(struct serve_options *own, const struct group_options *options, char **argv,
+                 struct error *error) {
+  catch_signals();
+  if (!access_read(&own->access, error) ||
+      (own->ready_path && !clear_ready_file(own->ready_path, error)))
+    return false;
   // A port that is taken should not cost a load.
   struct rpc_server *server =
-      service_bind(own.address, access_secret_or_null(&access), access.tls, error);
+      service_bind(own->address, access_secret_or_null(&own->access), own->access.tls, error);
   if (!server) return false;
-  struct group *group = group_start(&group_options, invocation->argv, error);
+  struct group *group = group_start(options, argv, error);
   if (!group) {
     rpc_server_free(server);
     return false;
   }
   group_serve(group, server);
-  group->team.ready_path = own.ready_path;
-  is_serving = true;
-  const char *address = rpc_server_address(server);
-  if (own.ready_path && !write_ready_file(own.ready_path, address, public_host(group), error))
-    fatal("%s", error->message);
-  printf("ready %s\n", address);
-  fflush(stdout);
-
+  announce(own, group);
   while (sem_wait(&stop_signals) != 0) continue;
-  group->team.ready_path = NULL; // From here on, the file may be a successor's.
-  if (own.ready_path) unlink(own.ready_path);
-  drain(group, server, own.drain_timeout_s);
+  drain(own, group);
   return group_stop(group, true, error);
+}
+
+bool serve_command(const struct invocation *invocation, struct error *error) {
+  struct serve_options own = {.address = SERVICE_DEFAULT_ADDRESS, .drain_timeout_s = 25};
+  struct group_options options;
+  struct option_set sets[] = {group_options_init(&options), OPTION_SET(OPTIONS, &own),
+                              access_options_of_server(&own.access)};
+  if (!options_parse(invocation, sets, COUNT_OF(sets), error)) return false;
+  log_set_format(own.log_format);
+  if (!team_find_place(&options, error) || !open_monitor(own.metrics_address, &options, error))
+    return false;
+  if (options.launch.rank != 0) group_start(&options, invocation->argv, error); // Never returns.
+  bool succeeded = lead(&own, &options, invocation->argv, error);
+  monitor_close(options.monitor);
+  return succeeded;
 }

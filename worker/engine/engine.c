@@ -1,6 +1,7 @@
 #include "worker/engine/engine.h"
 
 #include "worker/base/thread_pool.h"
+#include "worker/engine/step_timer.h"
 #include "worker/schedule/scheduler.h"
 
 struct engine {
@@ -11,16 +12,26 @@ struct engine {
   // The loop's own.
   struct scheduler *scheduler;
   struct step_plan plan;
+  struct step_timer timer;
+  struct request_meter meter;
 
   pthread_mutex_t lock; // Guards the rest.
   pthread_cond_t changed;
   struct engine_options options;
   struct ARRAY_OF(struct request *) arrivals;
   struct scheduler_load load;
+  struct request_meter shown_meter;
   uint64_t steps;
-  uint64_t *graph_replays; // By rank.
+  struct rank_work *work; // By rank.
   bool idle, draining, stopping;
 };
+
+static void record_work(struct engine *engine, int rank, uint64_t graph_replays, double time_s) {
+  pthread_mutex_lock(&engine->lock);
+  engine->work[rank].graph_replays = graph_replays;
+  engine->work[rank].time_s += time_s;
+  pthread_mutex_unlock(&engine->lock);
+}
 
 static void check_follower(struct engine *engine, int rank, const struct step_result *result) {
   struct acknowledgement theirs = control_await_acknowledgement(engine->control, rank);
@@ -28,26 +39,27 @@ static void check_follower(struct engine *engine, int rank, const struct step_re
   if (theirs.checksum != result->checksum)
     fatal("rank %d on %s has diverged from rank 0 at step %llu", rank,
           control_member(engine->control, rank)->host, (unsigned long long)result->number);
-  pthread_mutex_lock(&engine->lock);
-  engine->graph_replays[rank] = theirs.graph_replays;
-  pthread_mutex_unlock(&engine->lock);
+  record_work(engine, rank, theirs.graph_replays, theirs.step_time_s);
 }
 
 // No token leaves until every rank has agreed with it.
 static void collect(struct engine *engine) {
   struct step_result result = rank_collect(engine->rank);
+  record_work(engine, 0, rank_counters(engine->rank).graph_replays,
+              step_timer_collect(&engine->timer));
   for (int rank = 1; rank < engine->options.rank_count; rank++)
     check_follower(engine, rank, &result);
   pthread_mutex_lock(&engine->lock);
   engine->steps++;
-  engine->graph_replays[0] = rank_counters(engine->rank).graph_replays;
   pthread_mutex_unlock(&engine->lock);
+  engine->meter.now_s = clock_now_s();
   scheduler_accept(engine->scheduler, &result);
 }
 
 // Takes in new requests, and makes the next plan if there is anything to run.
 static bool plan_next(struct engine *engine) {
   pthread_mutex_lock(&engine->lock);
+  engine->meter.now_s = clock_now_s();
   for (size_t i = 0; i < engine->arrivals.count; i++) {
     scheduler_add(engine->scheduler, engine->arrivals.items[i]);
     request_release(engine->arrivals.items[i]);
@@ -58,6 +70,7 @@ static bool plan_next(struct engine *engine) {
   if (planned && engine->options.replays_graphs && step_plan_only_decodes(plan))
     plan->graph_size = step_bucket(&engine->options.limits, (int)plan->rows.count);
   engine->load = scheduler_load(engine->scheduler);
+  engine->shown_meter = engine->meter;
   pthread_mutex_unlock(&engine->lock);
   return planned;
 }
@@ -81,6 +94,7 @@ static void *run(void *argument) {
   for (;;) {
     if (plan_next(engine)) {
       control_order_launch(engine->control, &engine->plan);
+      step_timer_launch(&engine->timer, engine->rank);
       rank_launch(engine->rank, &engine->plan);
       if (rank_steps_in_flight(engine->rank) == STEPS_IN_FLIGHT) collect(engine);
     } else if (rank_steps_in_flight(engine->rank) > 0) {
@@ -101,7 +115,7 @@ struct engine *engine_start(struct rank *rank, struct control *control,
                             .lock = PTHREAD_MUTEX_INITIALIZER,
                             .changed = PTHREAD_COND_INITIALIZER,
                             .options = options,
-                            .graph_replays = NEW(uint64_t, options.rank_count)};
+                            .work = NEW(struct rank_work, options.rank_count)};
   engine->thread = thread_start(run, engine);
   return engine;
 }
@@ -115,7 +129,7 @@ void engine_stop(struct engine *engine) {
   scheduler_free(engine->scheduler);
   step_plan_free(&engine->plan);
   array_free(&engine->arrivals);
-  free(engine->graph_replays);
+  free(engine->work);
   free(engine);
 }
 
@@ -133,6 +147,7 @@ enum engine_admission engine_submit(struct engine *engine, struct request *reque
                                                             : ENGINE_ACCEPTED;
   if (admission == ENGINE_ACCEPTED) {
     request_hold(request);
+    request_arrive(request, &engine->meter, clock_now_s());
     array_push(&engine->arrivals, request);
     pthread_cond_broadcast(&engine->changed);
   }
@@ -174,9 +189,16 @@ struct engine_load engine_load(struct engine *engine) {
   return load;
 }
 
-uint64_t engine_graph_replays(struct engine *engine, int rank) {
+struct request_meter engine_meter(struct engine *engine) {
   pthread_mutex_lock(&engine->lock);
-  uint64_t replays = engine->graph_replays[rank];
+  struct request_meter meter = engine->shown_meter;
   pthread_mutex_unlock(&engine->lock);
-  return replays;
+  return meter;
+}
+
+struct rank_work engine_rank_work(struct engine *engine, int rank) {
+  pthread_mutex_lock(&engine->lock);
+  struct rank_work work = engine->work[rank];
+  pthread_mutex_unlock(&engine->lock);
+  return work;
 }

@@ -21,6 +21,12 @@ struct engine_load {
   uint64_t steps, preemptions;
 };
 
+// What one rank has done in all steps so far.
+struct rank_work {
+  uint64_t graph_replays;
+  double time_s;
+};
+
 struct engine;
 
 // Starts the loop on a thread of its own, which uses `rank` and `control` until it is stopped.
@@ -45,4 +51,5 @@ void engine_await_idle(struct engine *engine);
 void engine_set_replays_graphs(struct engine *engine, bool replays);
 
 struct engine_load engine_load(struct engine *engine);
-uint64_t engine_graph_replays(struct engine *engine, int rank);
+struct request_meter engine_meter(struct engine *engine);
+struct rank_work engine_rank_work(struct engine *engine, int rank);

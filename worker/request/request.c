@@ -59,7 +59,29 @@ void request_abandon(struct request *request) {
   request_release(request);
 }
 
+void request_arrive(struct request *request, struct request_meter *meter, double now_s) {
+  request->meter = meter;
+  request->latest_s = now_s;
+}
+
+static void meter_start(const struct request *request, int cached_tokens) {
+  struct request_meter *meter = request->meter;
+  meter->prompt_tokens += request->prompt.count;
+  meter->cached_tokens += (uint64_t)cached_tokens;
+  histogram_add(&meter->queue_times, meter->now_s - request->latest_s);
+}
+
+static void meter_token(struct request *request) {
+  struct request_meter *meter = request->meter;
+  meter->generated_tokens++;
+  histogram_add(request->has_token ? &meter->token_gaps : &meter->first_token_times,
+                meter->now_s - request->latest_s);
+  request->has_token = true;
+  request->latest_s = meter->now_s;
+}
+
 void request_set_cached_tokens(struct request *request, int count) {
+  if (request->meter) meter_start(request, count);
   pthread_mutex_lock(&request->lock);
   request->output.cached_tokens = count;
   pthread_mutex_unlock(&request->lock);
@@ -80,5 +102,6 @@ void request_add_score(struct request *request, const struct token_result *score
 
 void request_advance(struct request *request, const struct token_result *token,
                      enum request_end end) {
+  if (token && request->meter) meter_token(request);
   publish(request, &request->output.generated, token, end);
 }

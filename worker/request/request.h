@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "worker/base/array.h"
+#include "worker/base/histogram.h"
 #include "worker/base/tokens.h"
 
 enum request_end {
@@ -29,6 +30,14 @@ struct request_output {
   int cached_tokens;
 };
 
+// Totals over an engine's requests, kept on its thread. The engine sets the time before it hands
+// out news, so that the scheduler needs no clock.
+struct request_meter {
+  double now_s;
+  uint64_t prompt_tokens, cached_tokens, generated_tokens;
+  struct histogram queue_times, first_token_times, token_gaps;
+};
+
 struct request {
   // Set by the client before it submits the request, and constant from then on.
   struct token_ids prompt;
@@ -46,6 +55,9 @@ struct request {
   struct request_output output;
   void (*on_output)(void *context);
   void *context;
+  struct request_meter *meter; // May be NULL.
+  double latest_s;             // When it arrived, or got its latest token.
+  bool has_token;
 };
 
 // A greedy request with one holder, the client. `on_output` is called on the engine's thread when
@@ -70,6 +82,8 @@ void request_abandon(struct request *request);
 static inline bool request_is_cancelled(struct request *request) {
   return atomic_load_explicit(&request->cancelled, memory_order_relaxed);
 }
+void request_arrive(struct request *request, struct request_meter *meter, double now_s);
+// Called once, when the request first runs.
 void request_set_cached_tokens(struct request *request, int count);
 void request_add_score(struct request *request, const struct token_result *score);
 // Adds a generated token, unless it is NULL, and how the request ends with it, if it does.
