@@ -38,5 +38,4 @@ cuda_objects(
         "//kernels:cuda_headers",
     ],
     tags = ["manual"],
-    deps = ["//worker/base"],
 )

@@ -32,7 +32,7 @@ filegroup(
         "*.h",
         "cuda/*.cuh",
         "cuda/*.h",
-    ]),
+    ]) + ["//worker/base:device_headers"],
 )
 
 cuda_objects(
@@ -41,5 +41,4 @@ cuda_objects(
     hdrs = [":cuda_headers"],
     tags = ["manual"],
     visibility = ["//visibility:private"],
-    deps = ["//worker/base"],
 )

@@ -14,6 +14,7 @@ enum { DEVICE_FENCES = 2, DEVICE_NAME_BYTES = 128 };
 struct device_graph;
 
 struct device {
+  enum device_kind kind;
   const struct kernels *kernels;
   char name[DEVICE_NAME_BYTES];
   enum dtype weight_dtype;     // Of matrices.

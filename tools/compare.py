@@ -1,28 +1,20 @@
 #!/usr/bin/env python3
 """Times Lockstep and PyTorch side by side on one GPU, and writes the tables and the chart.
 
-It needs PyTorch, transformers and matplotlib. Compiling takes about half a minute a row.
+It needs PyTorch, transformers and matplotlib, and runs LOCKSTEP_BINARY or this checkout's build.
+Compiling takes about half a minute a row.
 """
 
 import argparse
-import json
-import os
-import subprocess
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 import peer
 import torch
 from matplotlib.figure import Figure
-
-TIMEOUT_S = 300
-SHAPES = {
-    "Llama-3.2-1B": peer.Shape(16, 2048, 32, 8, 64, 8192, 128256),
-    "Llama-2-7B": peer.Shape(32, 4096, 32, 32, 128, 11008, 32000),
-    "Llama-3.1-8B": peer.Shape(32, 4096, 32, 8, 128, 14336, 128256),
-    "Llama-3.1-70B": peer.Shape(80, 8192, 64, 8, 128, 28672, 128256),
-}
+from program import Failure
+from report import Report
+from shapes import SHAPES, bench
 
 
 class Row(NamedTuple):
@@ -59,49 +51,15 @@ class Timing(NamedTuple):
     read_gb_per_s: float
 
 
-def time_lockstep(binary: str, row: Row) -> list[Timing]:
+def time_lockstep(row: Row) -> list[Timing]:
     """For decode: with graphs, then without."""
-    config = SHAPES[row.model].config() | {"model_type": "llama", "torch_dtype": "bfloat16"}
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "config.json").write_text(json.dumps(config))
-        command = [binary, "bench", "prefill" if row.prefill else "decode", "--json"]
-        command += ["--model", folder, "--random-weights", "--device", "cuda"]
-        command += [f"--context={row.context}", f"--shard-of={row.shard_of}"]
-        command += [f"--kv-tokens={row.batch * (row.context + 256)}"]
-        command += [] if row.prefill else [f"--batch={row.batch}"]
-        run = subprocess.run(
-            command, capture_output=True, text=True, timeout=TIMEOUT_S, check=False
-        )
-    if run.returncode:
-        raise SystemExit(f"{row.label()}: {run.stderr.strip()}")
-    lines = map(json.loads, run.stdout.splitlines())
+    lines = bench(SHAPES[row.model], row.batch, row.context, row.shard_of, row.prefill)
     return [Timing(*(line[field] for field in Timing._fields)) for line in lines]
 
 
 def time_peer(row: Row, mode: str) -> float:
     shape = SHAPES[row.model].shard(row.shard_of)
     return peer.step_ms(shape, mode, row.batch, row.context, row.prefill)
-
-
-class Report:
-    """Markdown, printed and saved line by line."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        path.write_text("")
-
-    def line(self, text: str = "") -> None:
-        print(text, flush=True)
-        with self.path.open("a") as file:
-            print(text, file=file)
-
-    def cells(self, *cells: str) -> None:
-        self.line("| " + " | ".join(cells) + " |")
-
-    def heading(self, *cells: str) -> None:
-        self.line()
-        self.cells(*cells)
-        self.cells("---", *["---:"] * (len(cells) - 1))
 
 
 def draw(ratios: dict[str, float], device: str, path: Path) -> None:
@@ -120,17 +78,15 @@ def draw(ratios: dict[str, float], device: str, path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="a folder for speed.md and speed.png")
-    parser.add_argument("--binary", default=os.environ.get("LOCKSTEP_BINARY", "bazel-bin/lockstep"))
     parser.add_argument("--only", default="", help="only the rows whose label holds this text")
     options = parser.parse_args()
-    options.out.mkdir(parents=True, exist_ok=True)
     report, ratios = Report(options.out / "speed.md"), {}
     device = torch.cuda.get_device_name()
     report.line(f"{device}, PyTorch {torch.__version__}")
 
     report.heading("row", "Lockstep ms", "compiled ms", "ratio", "of read bandwidth", "read GB/s")
     for row in (row for row in AGAINST_COMPILED if options.only in row.label()):
-        ours, theirs_ms = time_lockstep(options.binary, row)[0], time_peer(row, "compiled")
+        ours, theirs_ms = time_lockstep(row)[0], time_peer(row, "compiled")
         ratio = ratios[row.label()] = theirs_ms / ours.step_ms
         share = "" if row.prefill else f"{ours.bandwidth_share:.1%}"
         times = (f"{value:.3f}" for value in (ours.step_ms, theirs_ms, ratio))
@@ -139,10 +95,13 @@ def main() -> None:
 
     report.heading("ms a step", "Lockstep", "--no-graph", "eager in a graph", *SLOWER_MODES[1:])
     for row in (row for row in WHAT_GRAPHS_BUY if options.only in row.label()):
-        times_ms = [timing.step_ms for timing in time_lockstep(options.binary, row)]
+        times_ms = [timing.step_ms for timing in time_lockstep(row)]
         times_ms += [time_peer(row, mode) for mode in SLOWER_MODES]
         report.cells(row.label(), *(f"{value:.3f}" for value in times_ms))
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except Failure as failure:
+        raise SystemExit(f"compare: {failure}") from None

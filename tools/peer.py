@@ -9,43 +9,11 @@ one step at a fixed context with no mask, paging, scheduler or network, so they 
 import statistics
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
+from shapes import Shape
 from torch import Tensor
 from torch.nn import functional
-
-
-class Shape(NamedTuple):
-    layers: int
-    hidden: int
-    heads: int
-    kv_heads: int
-    head_size: int
-    ffn: int
-    vocab: int
-
-    def shard(self, rank_count: int) -> "Shape":
-        """One rank's share, where it splits evenly."""
-        return self._replace(
-            heads=self.heads // rank_count,
-            kv_heads=max(self.kv_heads // rank_count, 1),
-            ffn=self.ffn // rank_count,
-            vocab=self.vocab // rank_count,
-        )
-
-    def config(self) -> dict[str, int]:
-        """As config.json spells it."""
-        return {
-            "num_hidden_layers": self.layers,
-            "hidden_size": self.hidden,
-            "num_attention_heads": self.heads,
-            "num_key_value_heads": self.kv_heads,
-            "head_dim": self.head_size,
-            "intermediate_size": self.ffn,
-            "vocab_size": self.vocab,
-            "max_position_embeddings": 131072,
-        }
 
 
 def noise(*size: int, std: float = 0.02) -> Tensor:

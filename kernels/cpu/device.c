@@ -81,6 +81,7 @@ static const struct kernels KERNELS = {
 struct device *cpu_device_open(enum dtype checkpoint_dtype, int thread_count) {
   struct cpu_device *cpu = NEW(struct cpu_device, 1);
   cpu->device = (struct device){
+      .kind = DEVICE_CPU,
       .kernels = &KERNELS,
       .name = "cpu",
       .weight_dtype = checkpoint_dtype,

@@ -151,6 +151,7 @@ struct device *cuda_device_open(enum dtype checkpoint_dtype, int ordinal, struct
   struct gpu *gpu = NEW(struct gpu, 1);
   enum dtype dtype = checkpoint_dtype == DTYPE_F16 ? DTYPE_F16 : DTYPE_BF16;
   gpu->cuda.device = (struct device){
+      .kind = DEVICE_CUDA,
       .kernels = &CUDA_KERNELS,
       .weight_dtype = dtype,
       .activation_dtype = dtype,

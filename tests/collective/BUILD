@@ -8,8 +8,7 @@ cuda_objects(
         "//kernels:cuda_headers",
     ],
     tags = ["manual"],
-    deps = ["//worker/base"],
-)
+    )
 
 cc_test(
     name = "peer_test",

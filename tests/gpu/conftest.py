@@ -23,6 +23,11 @@ def has_gpu():
     return listing.stdout.startswith("GPU ")
 
 
+def card_mib(field):
+    query = ["nvidia-smi", "--id=0", f"--query-gpu=memory.{field}", "--format=csv,noheader,nounits"]
+    return int(subprocess.check_output(query, timeout=60))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def device():
     if os.environ.get("LOCKSTEP_TEST_DEVICE") == "cpu":

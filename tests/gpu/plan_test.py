@@ -1,10 +1,10 @@
 """`lockstep plan` is within 5% of the memory that nvidia-smi sees a group take."""
 
 import json
-import subprocess
 
 import pytest
 
+from tests.gpu.conftest import card_mib
 from tests.support.checkpoint import CONFIG, random_prompt
 from tests.support.program import lockstep, resident_mib
 
@@ -21,11 +21,6 @@ SHAPES["1B"]["tie_word_embeddings"] = True
 REHEARSAL_SHAPE = CONFIG | {"hidden_size": 8192, "head_dim": 16, "vocab_size": 8000}
 REHEARSAL_LIMITS = {"max_batch": 1, "kv_tokens": 128, "prefill_tokens": 64}
 PARTS = ["weight", "buffer", "scratch", "context", "library", "kv"]
-
-
-def card_mib(field):
-    query = ["nvidia-smi", "--id=0", f"--query-gpu=memory.{field}", "--format=csv,noheader,nounits"]
-    return int(subprocess.check_output(query, timeout=60))
 
 
 def plan(model, tp, device, limits):

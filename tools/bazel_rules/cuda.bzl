@@ -15,10 +15,6 @@ def if_cuda(present, absent = []):
     return select({"@cuda//:enabled": present, "//conditions:default": absent})
 
 def _cuda_objects_impl(ctx):
-    headers = depset(
-        ctx.files.hdrs,
-        transitive = [dep[CcInfo].compilation_context.headers for dep in ctx.attr.deps],
-    )
     objects = []
     for source in ctx.files.srcs:
         output = ctx.actions.declare_file(source.basename + ".pic.o")
@@ -28,7 +24,7 @@ def _cuda_objects_impl(ctx):
         ctx.actions.run_shell(
             command = 'exec "$(readlink -f %s)" "$@"' % ctx.files._nvcc[0].path,
             arguments = _NVCC_FLAGS + ["-I.", "-c", source.path, "-o", output.path],
-            inputs = depset([source] + ctx.files._nvcc, transitive = [headers]),
+            inputs = [source] + ctx.files.hdrs + ctx.files._nvcc,
             outputs = [output],
             mnemonic = "Nvcc",
             progress_message = "Compiling %{input}",
@@ -40,7 +36,6 @@ cuda_objects = rule(
     _cuda_objects_impl,
     doc = "One object file for each of `srcs`, to list among a cc_library's sources.",
     attrs = {
-        "deps": attr.label_list(providers = [CcInfo]),
         "hdrs": attr.label_list(allow_files = True),
         "srcs": attr.label_list(allow_files = [".cu"]),
         "_nvcc": attr.label(default = "@cuda//:nvcc"),

@@ -13,3 +13,15 @@ cc_library(
         "@system//:utf8proc",
     ],
 )
+
+# All that .cu files may include, so that a change to another header spares them a slow compile.
+filegroup(
+    name = "device_headers",
+    srcs = [
+        "dtype.h",
+        "error.h",
+        "numbers.h",
+        "tokens.h",
+    ],
+    visibility = ["//kernels:__pkg__"],
+)

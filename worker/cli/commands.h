@@ -13,6 +13,7 @@ bool serve_command(const struct invocation *invocation, struct error *error);
 bool generate_command(const struct invocation *invocation, struct error *error);
 bool status_command(const struct invocation *invocation, struct error *error);
 bool plan_command(const struct invocation *invocation, struct error *error);
+bool download_command(const struct invocation *invocation, struct error *error);
 bool tokenize_command(const struct invocation *invocation, struct error *error);
 bool bench_decode_command(const struct invocation *invocation, struct error *error);
 bool bench_prefill_command(const struct invocation *invocation, struct error *error);

@@ -42,7 +42,7 @@ static struct footprint_basis basis_of(const struct device *device,
                                        const struct rank_options *options) {
   return (struct footprint_basis){.config = options->config,
                                   .limits = options->limits,
-                                  .kind = device->capture ? DEVICE_CUDA : DEVICE_CPU,
+                                  .kind = device->kind,
                                   .precision = precision_of(device),
                                   .captures_graphs = options->captures_graphs};
 }
