@@ -14,6 +14,9 @@ static void decode(const struct tokenizer *tokenizer, const struct token_ids *id
   size_t prompt_count = ids->count / 3;
   struct detokenizer *detokenizer =
       detokenizer_create(tokenizer, ids->items, prompt_count, special);
+  struct stop_filter *filter = stop_filter_create();
+  stop_filter_add(filter, "\n\n", 2);
+  detokenizer_watch(detokenizer, filter);
   struct bytes piece = {0};
   for (size_t i = prompt_count; i < ids->count; i++) {
     detokenizer_push(detokenizer, ids->items[i], &piece);
@@ -22,6 +25,7 @@ static void decode(const struct tokenizer *tokenizer, const struct token_ids *id
   detokenizer_flush(detokenizer, &piece);
   check_piece(&piece);
   array_free(&piece);
+  stop_filter_free(filter);
   detokenizer_free(detokenizer);
 }
 

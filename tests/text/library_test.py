@@ -7,7 +7,6 @@ import json
 import lzma
 import os
 import random
-import re
 import subprocess
 import time
 from pathlib import Path
@@ -139,7 +138,6 @@ def test_decoding_reads_on_from_any_prompt(load, name):
 
 @every_tokenizer
 def test_decoding_of_random_ids(load, name):
-    """Equal, but that the library also wipes the whole characters that open a bad run of bytes."""
     pair = load(name)
     rng = random.Random(3)
     limits = [300, pair.library.get_vocab_size() + 20]  # Mostly single bytes; any id, or none.
@@ -150,19 +148,8 @@ def test_decoding_of_random_ids(load, name):
         }
         for i in range(STRING_COUNT)
     ]
-    has_byte_fallback = pair.library.model.byte_fallback
     for request, text in zip(requests, pair.streamed_texts(requests), strict=True):
-        expected = pair.library_text(**request)
-        if has_byte_fallback and "�" in expected:
-            assert is_wiped_form(expected, text), request
-        else:
-            assert text == expected, request
-
-
-def is_wiped_form(expected, text):
-    """Whether `expected` is `text`, with any of its characters as one U+FFFD a byte."""
-    wiped = "".join(f"(?:{re.escape(c)}|�{{{len(c.encode())}}})" for c in text)
-    return "�" in text and re.fullmatch("�{0,2}" + wiped, expected)  # Spaces that were stripped.
+        assert text == pair.library_text(**request), request
 
 
 MEGABYTE = 1 << 20

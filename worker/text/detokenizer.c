@@ -1,6 +1,5 @@
-// The text is the library's, with one exception. Where a run of byte-fallback tokens is not valid
-// UTF-8, the library turns every byte of it into U+FFFD, those of whole characters before the fault
-// too. Here those have been given out already, or else every newline would wait for the next word.
+// Where a run of byte-fallback tokens is not valid UTF-8, the `tokenizers` library turns every byte
+// of it into U+FFFD, those of whole characters before the fault too. So a run waits for its end.
 #include "worker/text/detokenizer.h"
 
 #include <ctype.h>
@@ -14,12 +13,14 @@ struct detokenizer {
   const struct vocabulary *vocabulary;
   const struct decoder *decoder;
   bool keep_special;
+  struct stop_filter *watched; // Or NULL.
 
   bool has_tokens;
   int32_t strips_left;
   char unfinished[4]; // The bytes so far of one character.
   size_t unfinished_size;
-  bool in_broken_run; // Of byte-fallback tokens.
+  struct bytes run; // The whole characters so far of a valid run of byte-fallback tokens.
+  bool in_broken_run;
   struct bytes replaced, decoded;
 };
 
@@ -33,12 +34,28 @@ static void emit(struct detokenizer *detokenizer, struct span characters, struct
   span_append(text, characters);
 }
 
-// Byte fallback gives a U+FFFD for each byte of an unfinished character, byte level one for all.
+static void emit_run(struct detokenizer *detokenizer, struct bytes *text) {
+  if (detokenizer->run.count > 0) emit(detokenizer, span_of(&detokenizer->run), text);
+  detokenizer->run.count = 0;
+}
+
+static void finish_character(struct detokenizer *detokenizer, struct bytes *text) {
+  struct bytes *run = &detokenizer->run;
+  size_t seen_bytes = run->count;
+  array_append(run, detokenizer->unfinished, detokenizer->unfinished_size);
+  detokenizer->unfinished_size = 0;
+  if (!detokenizer->decoder->byte_fallback ||
+      (detokenizer->watched &&
+       stop_filter_foresee(detokenizer->watched, run->items, run->count, seen_bytes)))
+    emit_run(detokenizer, text);
+}
+
+// Byte fallback gives a U+FFFD for each byte of the run, byte level one for the character.
 static void abandon_character(struct detokenizer *detokenizer, struct bytes *text) {
-  size_t count = detokenizer->unfinished_size;
+  size_t count = detokenizer->run.count + detokenizer->unfinished_size;
   if (count > 1 && !detokenizer->decoder->byte_fallback) count = 1;
   for (size_t i = 0; i < count; i++) emit(detokenizer, REPLACEMENT_CHARACTER, text);
-  detokenizer->unfinished_size = 0;
+  detokenizer->run.count = detokenizer->unfinished_size = 0;
 }
 
 // Whether `byte` may come next in valid UTF-8: no overlong form, surrogate or value past U+10FFFF.
@@ -60,9 +77,8 @@ static void push_byte(struct detokenizer *detokenizer, uint8_t byte, struct byte
     return;
   }
   detokenizer->unfinished[detokenizer->unfinished_size++] = (char)byte;
-  if (detokenizer->unfinished_size < span_character_bytes(detokenizer->unfinished[0])) return;
-  emit(detokenizer, (struct span){detokenizer->unfinished, detokenizer->unfinished_size}, text);
-  detokenizer->unfinished_size = 0;
+  if (detokenizer->unfinished_size == span_character_bytes(detokenizer->unfinished[0]))
+    finish_character(detokenizer, text);
 }
 
 // Whether `token` has the form "<0x0A>".
@@ -104,7 +120,8 @@ void detokenizer_push(struct detokenizer *detokenizer, int32_t id, struct bytes 
 }
 
 void detokenizer_flush(struct detokenizer *detokenizer, struct bytes *text) {
-  abandon_character(detokenizer, text);
+  if (detokenizer->unfinished_size > 0) abandon_character(detokenizer, text);
+  emit_run(detokenizer, text);
   detokenizer->in_broken_run = false;
 }
 
@@ -122,12 +139,18 @@ struct detokenizer *detokenizer_create(const struct tokenizer *tokenizer, const 
     dropped.count = 0;
     detokenizer_push(detokenizer, prompt[i], &dropped);
   }
+  emit_run(detokenizer, &dropped);
   array_free(&dropped);
   return detokenizer;
 }
 
+void detokenizer_watch(struct detokenizer *detokenizer, struct stop_filter *filter) {
+  detokenizer->watched = filter;
+}
+
 void detokenizer_free(struct detokenizer *detokenizer) {
   if (!detokenizer) return;
+  array_free(&detokenizer->run);
   array_free(&detokenizer->replaced);
   array_free(&detokenizer->decoded);
   free(detokenizer);

@@ -1,6 +1,7 @@
 // Token ids to text, one token at a time, in whole characters of valid UTF-8.
 #pragma once
 
+#include "worker/text/stop_filter.h"
 #include "worker/text/tokenizer.h"
 
 struct detokenizer;
@@ -11,7 +12,11 @@ struct detokenizer *detokenizer_create(const struct tokenizer *tokenizer, const 
                                        size_t prompt_count, bool keep_special);
 void detokenizer_free(struct detokenizer *detokenizer);
 
-// Appends to `text` the characters that `id` completes.
+// Names the filter that the text goes to. A run of byte-fallback tokens then ends as soon as it
+// holds a stop string, such as Llama 2's newline, rather than at the next token of another kind.
+void detokenizer_watch(struct detokenizer *detokenizer, struct stop_filter *filter);
+
+// Appends to `text` the characters that no later token can change.
 void detokenizer_push(struct detokenizer *detokenizer, int32_t id, struct bytes *text);
 
 // Ends the text: appends what was held back, an unfinished character as U+FFFD.

@@ -16,6 +16,7 @@ struct stop_filter {
   struct trie trie;
   struct ARRAY_OF(struct prefix) prefixes;
   uint32_t held; // The longest prefix that the text ends with. This is all that is held back.
+  uint32_t foreseen; // What `held` would be after the text of the last stop_filter_foresee.
   bool started, matched;
 };
 
@@ -75,16 +76,29 @@ static void release_held(const struct stop_filter *filter, size_t size, struct b
   if (size) array_append(released, filter->stops.items + offset, size);
 }
 
+// Moves `node` over the text, up to the first match, and returns how many bytes that took.
+static size_t scan(struct stop_filter *filter, uint32_t *node, const char *text, size_t size) {
+  if (!filter->started) link_fallbacks(filter);
+  filter->started = true;
+  size_t taken = 0;
+  while (taken < size && !filter->prefixes.items[*node].match_size)
+    *node = advance(filter, *node, text[taken++]);
+  return taken;
+}
+
+bool stop_filter_foresee(struct stop_filter *filter, const char *text, size_t size,
+                         size_t seen_bytes) {
+  if (seen_bytes == 0) filter->foreseen = filter->held;
+  scan(filter, &filter->foreseen, text + seen_bytes, size - seen_bytes);
+  return filter->prefixes.items[filter->foreseen].match_size > 0;
+}
+
 bool stop_filter_push(struct stop_filter *filter, const char *text, size_t size,
                       struct bytes *released) {
   if (filter->matched) return true;
-  if (!filter->started) link_fallbacks(filter);
-  filter->started = true;
-
   const struct prefix *prefixes = filter->prefixes.items;
   uint32_t node = filter->held;
-  size_t taken = 0;
-  while (taken < size && !prefixes[node].match_size) node = advance(filter, node, text[taken++]);
+  size_t taken = scan(filter, &node, text, size);
   filter->matched = prefixes[node].match_size > 0;
 
   size_t kept = filter->matched ? prefixes[node].match_size : prefixes[node].size;

@@ -16,5 +16,10 @@ void stop_filter_add(struct stop_filter *filter, const char *stop, size_t size);
 bool stop_filter_push(struct stop_filter *filter, const char *text, size_t size,
                       struct bytes *released);
 
+// Whether a push of `text` would match. Its first `seen_bytes` were the text of the call before,
+// which did not, and are not read again.
+bool stop_filter_foresee(struct stop_filter *filter, const char *text, size_t size,
+                         size_t seen_bytes);
+
 // The text has ended without a match: releases what was held back.
 void stop_filter_flush(struct stop_filter *filter, struct bytes *released);
