@@ -23,6 +23,7 @@ static void harmless_differences_change_nothing(void **state) {
       "\xef\xbb\xbf{\"n\": 10000.0}",
       "\r\n{\r\n\t\"n\": 10000\r\n}\r\n",
       "{\"huge\": 1000000000000000019884624838656, \"n\": 10000}",
+      "{\"odd\": [\"\\\" NaN\\\\\", NaN, Infinity, -Infinity], \"n\": 10000}",
       "{\"nul\": \"\\u0000\", \"n\": 10000}",
   };
   for (size_t i = 0; i < COUNT_OF(forms); i++) {
@@ -42,6 +43,8 @@ static void other_text_is_refused_with_the_cause(void **state) {
       {"{\n\"n\": 1,\n}", "line 3"},
       {"{} {}", "invalid JSON"},
       {"{\"n\": \"\xff\"}", "invalid JSON"},
+      {"{\"n\": NaNs}", "invalid JSON"},
+      {"{\"n\": NaN,\n\"m\": }", "line 2"},
       {"[1]", "not a JSON object"},
       {"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
   };
@@ -50,6 +53,15 @@ static void other_text_is_refused_with_the_cause(void **state) {
     assert_null(file_parse_json(cases[i][0], strlen(cases[i][0]), &error));
     assert_mentions(&error, cases[i][1]);
   }
+}
+
+static void nesting_is_limited(void **state) {
+  (void)state;
+  static char text[1 << 20];
+  memset(text, '[', sizeof text);
+  struct error error;
+  assert_null(file_parse_json(text, sizeof text, &error));
+  assert_mentions(&error, "column 2049: maximum parsing depth");
 }
 
 static void a_stream_is_read_whole_up_to_the_limit(void **state) {
@@ -94,6 +106,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(harmless_differences_change_nothing),
       cmocka_unit_test(other_text_is_refused_with_the_cause),
+      cmocka_unit_test(nesting_is_limited),
       cmocka_unit_test(a_stream_is_read_whole_up_to_the_limit),
       cmocka_unit_test(an_unreadable_file_is_named),
   };

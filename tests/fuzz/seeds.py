@@ -98,8 +98,10 @@ def safetensors_seeds():
 def tokenizer_seeds():
     added = [token.content for token in texts.ADDED_TOKENS]
     text = "".join(texts.random_texts(8, added)).encode()
+    config = {"added_tokens_decoder": {"100": {"content": "the"}, "99": {"content": "<s>"}}}
     for components in texts.SMALL.values():
-        yield joined(texts.train(vocab_size=40, fallback_bytes="\né€".encode(), **components), text)
+        tokenizer = texts.train(vocab_size=40, fallback_bytes="\né€".encode(), **components)
+        yield joined(tokenizer, config, text)
 
 
 def request_seeds():

@@ -1,5 +1,6 @@
-// The parts of an input: tokenizer.json, and a text. The text is encoded and decoded again, and its
-// bytes are decoded as ids too. Whatever is decoded must be whole characters of valid UTF-8.
+// The parts of an input: tokenizer.json, tokenizer_config.json, and a text. The text is encoded and
+// decoded again, and its bytes are decoded as ids too. Whatever is decoded must be whole characters
+// of valid UTF-8.
 #include "tests/fuzz/fuzzer.h"
 #include "worker/base/utf8.h"
 #include "worker/text/detokenizer.h"
@@ -46,6 +47,7 @@ static void exercise(const struct tokenizer *tokenizer, struct input text, bool 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   struct input rest = {(const char *)data, size};
   scratch_write("tokenizer.json", input_take_part(&rest));
+  scratch_write("tokenizer_config.json", input_take_part(&rest));
   struct error error;
   struct tokenizer *tokenizer = tokenizer_load(scratch_folder(), &error);
   if (!tokenizer) {

@@ -1,5 +1,7 @@
 """Checkpoints that transformers writes, and a real one, give what they give in transformers."""
 
+import json
+
 import huggingface_hub
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from tests.support.architectures import CASES
 from tests.support.checkpoint import random_prompt, write_checkpoint
 from tests.support.client import endless, values
 from tests.support.families import FAMILIES, load_peer, peer_scores, rope, write_family
-from tests.support.program import Group
+from tests.support.program import Group, lockstep
 from tests.support.reference import Reference
 
 TOLERANCE = 2e-4
@@ -58,6 +60,21 @@ def test_the_numpy_reference_agrees(case, tmp_path):
     assert Reference(model).score(ids) == pytest.approx(expected, abs=TOLERANCE)
 
 
+def test_tokens_that_only_the_tokenizer_config_lists(tmp_path):
+    model, text = write_checkpoint(tmp_path), "<think>the thing </think> a<|end|>"
+    added = {
+        "266": {"content": "<|end|>", "special": True},
+        "264": {"content": "<think>", "normalized": False},
+        "265": {"content": "</think>", "lstrip": True},
+    }
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", "added_tokens_decoder": added}
+    (model / "tokenizer_config.json").write_text(json.dumps(config))
+    expected = transformers.AutoTokenizer.from_pretrained(model)(text, add_special_tokens=False)
+    assert {264, 265, 266} < set(expected.input_ids)
+    ours = lockstep("tokenize", "--model", model, stdin=text)
+    assert json.loads(ours.stdout) == expected.input_ids
+
+
 @pytest.fixture
 def real_model():
     try:
@@ -88,3 +105,15 @@ def test_a_real_model_gives_the_same_greedy_text(real_model):
         with Group(real_model, tp=tp, max_batch=2, max_context=256) as group:
             answers = [group.client.generate(p, max_tokens=24, temperature=0) for p in prompts]
         assert [(answer.ids, answer.text) for answer in answers] == expected
+
+
+def test_transformers_reads_a_cache_that_the_program_filled(real_model, tmp_path):
+    text, online = "Hello, wörld 123", {"HF_HUB_OFFLINE": None, "HF_HUB_CACHE": str(tmp_path)}
+    if huggingface_hub.is_offline_mode():
+        pytest.skip("HF_HUB_OFFLINE is set")
+    ours = lockstep("tokenize", "--model", real_model, stdin=text, environment=online)
+    assert ours.returncode == 0, ours.stderr
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(
+        real_model, cache_dir=tmp_path, local_files_only=True
+    )
+    assert json.loads(ours.stdout) == tokenizer(text, add_special_tokens=False).input_ids

@@ -67,6 +67,8 @@ static void null_is_not_always_absent(void **state) {
   assert_int_equal(config.sliding_window, 0);
   assert_int_equal(config.head_size, 128);
   assert_int_equal(config.eos_count, 0);
+  config = load("llama", "'head_dim':4,'rope_theta':null,'rope_parameters':{'rope_theta':16}");
+  assert_true(config.rope_frequencies[1] == 0.25F);
 }
 
 static void harmless_differences_change_nothing(void **state) {
@@ -205,6 +207,11 @@ static void unsupported_and_invalid_settings_are_refused_by_name(void **state) {
       {"'rope_parameters':{'full_attention':{'rope_theta':5}}", "full_attention"},
       {"'rope_parameters':{'rope_theta':5},'rope_scaling':{'type':'yarn','factor':2}", "hides"},
       {"'rope_theta':0", "rope_theta"},
+      {"'rope_theta':NaN", "rope_theta must be a number"},
+      {"'rope_theta':null", "rope_theta is null"},
+      {"'rope_parameters':{'rope_theta':null}", "rope_theta is null"},
+      {"'rope_scaling':{'rope_type':null,'factor':8}", "rope_type is null"},
+      {"'rms_norm_eps':null", "rms_norm_eps is null"},
       {"'num_attention_heads':0", "num_attention_heads"},
       {"'num_key_value_heads':5", "not a multiple"},
       {"'num_hidden_layers':1e30", "num_hidden_layers"},

@@ -90,7 +90,8 @@ static void a_stop_string_in_a_run_of_bytes_is_not_seen_late(void **state) {
   assert_stops_at_last("\n", IDS(A, NEWLINE_BYTE), "a");
   assert_stops_at_last("b\n\n", IDS(AB, NEWLINE_BYTE, NEWLINE_BYTE), "a");
   assert_stops_at_last("€", IDS(NEWLINE_BYTE, EURO_BYTE_1, EURO_BYTE_2, EURO_BYTE_3), "\n");
-  assert_stops_at_last("\n\n", IDS(NEWLINE_BYTE, EURO_BYTE_2, A, NEWLINE_BYTE, NEWLINE_BYTE), "��a");
+  assert_stops_at_last("\n\n", IDS(NEWLINE_BYTE, EURO_BYTE_2, A, NEWLINE_BYTE, NEWLINE_BYTE),
+                       "��a");
 }
 
 static void special_tokens_are_skipped_or_kept(void **state) {

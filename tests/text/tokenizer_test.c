@@ -140,6 +140,34 @@ static void harmless_differences_change_nothing(void **state) {
   free(json);
 }
 
+static struct tokenizer *load_with_config(const char *config, struct error *error) {
+  char *json = fixture_json(SENTENCEPIECE, "{}"), *folder = fixture_folder("tokenizer.json", json);
+  fixture_add_file(folder, "tokenizer_config.json", config);
+  struct tokenizer *tokenizer = tokenizer_load(folder, error);
+  fixture_remove(folder);
+  free(json);
+  return tokenizer;
+}
+
+static void the_config_adds_only_the_tokens_that_are_missing(void **state) {
+  (void)state;
+  struct error error;
+  struct tokenizer *tokenizer =
+      load_with_config("{\"model_max_length\": Infinity, \"added_tokens_decoder\": {"
+                       "\"100\": {\"content\": \"<y>\", \"special\": true},"
+                       "\"15\": {\"content\": \"<x>\", \"special\": true},"
+                       "\"2\": {\"content\": \"</s>\", \"special\": true, \"rstrip\": true}}}",
+                       &error);
+  assert_non_null(tokenizer);
+  assert_encodes(tokenizer, "<y><x></s> ", false,
+                 IDS(FIRST_ADDED + 1, FIRST_ADDED, EOS, MARK, MARK));
+
+  assert_null(load_with_config("{\"added_tokens_decoder\": {\"15\": 7}}", &error));
+  assert_input_error(&error, "added token 15 of tokenizer_config.json: \"content\"");
+  assert_null(load_with_config("{", &error));
+  assert_input_error(&error, "tokenizer_config.json: invalid JSON");
+}
+
 static void bad_text_is_refused(void **state) {
   (void)state;
   assert_text_refused("{}", "ab\xe2\x82", "UTF-8 at byte 2");
@@ -254,6 +282,7 @@ int main(void) {
       cmocka_unit_test(a_template_may_end_the_text),
       cmocka_unit_test(added_tokens_obey_their_flags),
       cmocka_unit_test(harmless_differences_change_nothing),
+      cmocka_unit_test(the_config_adds_only_the_tokens_that_are_missing),
       cmocka_unit_test(bad_text_is_refused),
       cmocka_unit_test(a_missing_or_broken_file_gets_a_remedy),
       cmocka_unit_test(what_is_not_understood_is_refused_by_name),

@@ -14,7 +14,8 @@ bool file_exists(const char *folder, const char *name);
 bool file_read_stream(FILE *stream, size_t max_bytes, struct bytes *contents, struct error *error);
 
 // Parses a JSON object. A byte-order mark and \u0000 are accepted. Every number is read as a real,
-// since real files hold integers beyond 64 bits. Returns NULL on error.
+// since real files hold integers beyond 64 bits. Python's NaN and Infinity are read as strings, so
+// they matter only where a number is needed. Returns NULL on error.
 json_t *file_parse_json(const char *text, size_t size, struct error *error);
 
 // Reads and parses `folder`/`name`; an error names that path. Release it with json_decref.

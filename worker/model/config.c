@@ -126,6 +126,7 @@ static void read_layer(struct settings file, enum family family, struct model_co
   const char *activation = settings_text(file, "hidden_act", "silu");
   if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
     settings_refuse(file, "hidden_act \"%s\" is not supported, only silu", activation);
+  settings_refuse_null(file, "rms_norm_eps");
   config->norm_epsilon = (float)settings_number(file, "rms_norm_eps", 1e-6, 0, 1);
   config->out_bias =
       (family == LLAMA || family == QWEN3) && settings_flag(file, "attention_bias", false);

@@ -123,6 +123,8 @@ static struct rope find_parameters(struct settings file) {
   struct settings newer = settings_section(file, "rope_parameters");
   struct rope rope = {.file = file, .parameters = json_object_size(older.object) ? older : newer};
   rope.theta = read_theta(rope.parameters, read_theta(file, DEFAULT_THETA));
+  settings_refuse_null(settings_omit(rope.parameters, "rope_theta") ? file : rope.parameters,
+                       "rope_theta");
   if (read_theta(newer, rope.theta) != rope.theta)
     settings_refuse(file, "rope_scaling hides the rope_theta in rope_parameters; move its settings "
                           "into rope_parameters");
@@ -147,6 +149,7 @@ void rope_read(struct settings file, struct model_config *config) {
     config->rope_frequencies[i] = 1 / positions_per_radian(&rope, i, config->head_size);
   config->rope_scale = 1;
 
+  settings_refuse_null(rope.parameters, "rope_type");
   const char *kind = settings_text(rope.parameters, "type", "default");
   kind = settings_text(rope.parameters, "rope_type", kind);
   if (strcmp(kind, "linear") == 0)

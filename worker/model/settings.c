@@ -23,6 +23,11 @@ bool settings_omit(struct settings settings, const char *key) {
   return !json_object_get(settings.object, key);
 }
 
+void settings_refuse_null(struct settings settings, const char *key) {
+  if (json_is_null(json_object_get(settings.object, key)))
+    settings_refuse(settings, "%s is null; give it the value that the model was trained with", key);
+}
+
 bool settings_flag(struct settings settings, const char *key, bool fallback) {
   const json_t *value = settings_get(settings, key);
   if (json_is_boolean(value)) return json_is_true(value);

@@ -19,6 +19,9 @@ json_t *settings_get(struct settings settings, const char *key);
 // Whether the key is left out altogether. To transformers, that is not always the same as null.
 bool settings_omit(struct settings settings, const char *key);
 
+// For a key whose default, taken for a null, would be a guess that changes every result.
+void settings_refuse_null(struct settings settings, const char *key);
+
 bool settings_flag(struct settings settings, const char *key, bool fallback);
 const char *settings_text(struct settings settings, const char *key, const char *fallback);
 int settings_integer(struct settings settings, const char *key, int fallback, int min, int max);

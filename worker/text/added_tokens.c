@@ -63,19 +63,51 @@ static bool read_token(struct reader *reader, const json_t *json, struct error *
   return true;
 }
 
-bool added_tokens_read(struct added_tokens *tokens, const json_t *root,
-                       const struct normalizer *normalizer, struct vocabulary *vocabulary,
-                       struct error *error) {
+static bool read_listed(struct reader *reader, const json_t *root, struct error *error) {
   const json_t *list = json_object_get(root, "added_tokens");
   if (list && !json_is_array(list)) return error_input(error, "\"added_tokens\" must be a list");
+  for (size_t i = 0; i < json_array_size(list); i++)
+    if (!read_token(reader, json_array_get(list, i), error))
+      return error_prefix(error, "added_tokens[%zu]", i);
+  return true;
+}
+
+static bool is_known(struct reader *reader, const json_t *json) {
+  struct span content = component_text(json_object_get(json, "content"));
+  return content.size <= TOKENIZER_MAX_ADDED_TOKEN_BYTES &&
+         enter(&reader->seen, content)->id != NO_TOKEN;
+}
+
+// Numbers in decimal.
+static int compare_keys(const void *left, const void *right) {
+  return strverscmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+// As in transformers, the keys give only the order in which the tokens get their ids.
+static bool read_configured(struct reader *reader, const json_t *config, struct error *error) {
+  json_t *by_id = json_object_get(config, "added_tokens_decoder"), *json;
+  struct ARRAY_OF(const char *) keys = {0};
+  const char *key;
+  json_object_foreach(by_id, key, json) array_push(&keys, key);
+  if (keys.items) qsort(keys.items, keys.count, sizeof *keys.items, compare_keys);
+  bool ok = true;
+  for (size_t i = 0; ok && i < keys.count; i++) {
+    json = json_object_get(by_id, keys.items[i]);
+    ok = is_known(reader, json) || read_token(reader, json, error) ||
+         error_prefix(error, "added token %.16s of " TOKENIZER_CONFIG_FILE, keys.items[i]);
+  }
+  array_free(&keys);
+  return ok;
+}
+
+bool added_tokens_read(struct added_tokens *tokens, const json_t *root, const json_t *config,
+                       const struct normalizer *normalizer, struct vocabulary *vocabulary,
+                       struct error *error) {
   struct reader reader = {.tokens = tokens,
                           .normalizer = normalizer,
                           .vocabulary = vocabulary,
                           .next_id = (int32_t)vocabulary->model_token_count};
-  bool ok = true;
-  for (size_t i = 0; ok && i < json_array_size(list); i++)
-    ok = read_token(&reader, json_array_get(list, i), error) ||
-         error_prefix(error, "added_tokens[%zu]", i);
+  bool ok = read_listed(&reader, root, error) && read_configured(&reader, config, error);
   free_set(&reader.seen);
   array_free(&reader.normal_form);
   return ok;

@@ -5,6 +5,8 @@
 #include "worker/text/trie.h"
 #include "worker/text/vocabulary.h"
 
+#define TOKENIZER_CONFIG_FILE "tokenizer_config.json"
+
 struct added_token {
   int32_t id;
   bool single_word;    // It does not count as part of a longer word.
@@ -22,8 +24,8 @@ struct added_tokens {
 };
 
 // Fills in zeroed sets, which must be freed even after an error, and enters the tokens' texts in
-// `vocabulary`.
-bool added_tokens_read(struct added_tokens *tokens, const json_t *root,
+// `vocabulary`. `config` is TOKENIZER_CONFIG_FILE, which may list tokens that `root` lacks.
+bool added_tokens_read(struct added_tokens *tokens, const json_t *root, const json_t *config,
                        const struct normalizer *normalizer, struct vocabulary *vocabulary,
                        struct error *error);
 void added_tokens_free(struct added_tokens *tokens);

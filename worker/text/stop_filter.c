@@ -15,7 +15,7 @@ struct stop_filter {
   struct bytes stops;
   struct trie trie;
   struct ARRAY_OF(struct prefix) prefixes;
-  uint32_t held; // The longest prefix that the text ends with. This is all that is held back.
+  uint32_t held;     // The longest prefix that the text ends with. This is all that is held back.
   uint32_t foreseen; // What `held` would be after the text of the last stop_filter_foresee.
   bool started, matched;
 };

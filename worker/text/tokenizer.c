@@ -1,5 +1,6 @@
-// tokenizer.json alone decides. As in transformers 5, "add_bos_token" and "add_eos_token" of
-// tokenizer_config.json yield to it, and its own "truncation" and "padding" are not applied.
+// tokenizer.json decides, but its "truncation" and "padding" are not applied. tokenizer_config.json
+// can only add tokens: as in transformers 5, its "add_bos_token" and "add_eos_token" count for
+// nothing.
 #include "worker/text/tokenizer.h"
 
 #include "worker/base/file.h"
@@ -23,10 +24,16 @@ static json_t *read_file(const char *folder, struct error *error) {
   return NULL;
 }
 
-static bool read_parts(struct tokenizer *tokenizer, const json_t *root, struct error *error) {
+static json_t *read_config(const char *folder, struct error *error) {
+  if (!file_exists(folder, TOKENIZER_CONFIG_FILE)) return json_object();
+  return file_read_json(folder, TOKENIZER_CONFIG_FILE, TOKENIZER_MAX_FILE_BYTES, error);
+}
+
+static bool read_parts(struct tokenizer *tokenizer, const json_t *root, const json_t *config,
+                       struct error *error) {
   return bpe_read(&tokenizer->model, root, error) &&
          normalizer_read(&tokenizer->normalizer, root, error) &&
-         added_tokens_read(&tokenizer->added_tokens, root, &tokenizer->normalizer,
+         added_tokens_read(&tokenizer->added_tokens, root, config, &tokenizer->normalizer,
                            &tokenizer->model.vocabulary, error) &&
          pre_tokenizer_read(&tokenizer->pre_tokenizer, root, error) &&
          post_processor_read(&tokenizer->post_processor, root, error) &&
@@ -35,12 +42,13 @@ static bool read_parts(struct tokenizer *tokenizer, const json_t *root, struct e
 
 struct tokenizer *tokenizer_load(const char *folder, struct error *error) {
   json_t *root = read_file(folder, error);
-  if (!root) return NULL;
+  json_t *config = root ? read_config(folder, error) : NULL;
   struct tokenizer *tokenizer = NEW(struct tokenizer, 1);
-  bool ok = read_parts(tokenizer, root, error);
+  bool ok = config && (read_parts(tokenizer, root, config, error) ||
+                       error_prefix(error, "%s/tokenizer.json", folder));
   json_decref(root);
+  json_decref(config);
   if (ok) return tokenizer;
-  error_prefix(error, "%s/tokenizer.json", folder);
   tokenizer_free(tokenizer);
   return NULL;
 }
