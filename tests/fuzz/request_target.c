@@ -1,9 +1,11 @@
-// An input is a GenerateRequest as it comes off the wire. One that is accepted must be safe for the
-// engine, which checks nothing again.
+// An input is a GenerateRequest as it comes off the wire, and is read as our own and as vLLM's. One
+// that is accepted must be safe for the engine, which checks nothing again.
 #include <math.h>
 
 #include "tests/fuzz/fuzzer.h"
 #include "worker/api/fields.h"
+#include "worker/api/vllm_request.h"
+#include "worker/base/numbers.h"
 #include "worker/base/utf8.h"
 #include "worker/rpc/poller.h"
 #include "worker/text/stop_filter.h"
@@ -78,12 +80,10 @@ static void check_stops(const Lockstep__V1__GenerateRequest *message) {
   stop_filter_free(filter);
 }
 
-static void read_request(const Lockstep__V1__GenerateRequest *message,
-                         const struct tokenizer *tokenizer) {
-  struct service service = {.config = &CONFIG, .tokenizer = tokenizer, .max_context = MAX_CONTEXT};
+static void read_own(const struct service *service, const Lockstep__V1__GenerateRequest *message) {
   struct request *request = request_create(NULL, NULL);
   struct error error;
-  if (fields_read_request(&service, message, request, &error)) {
+  if (fields_read_request(service, message, request, &error)) {
     check_request(request);
     check_stops(message);
   } else {
@@ -92,16 +92,34 @@ static void read_request(const Lockstep__V1__GenerateRequest *message,
   request_release(request);
 }
 
+static void read_vllm(const struct service *service,
+                      const Vllm__Grpc__Engine__GenerateRequest *message) {
+  struct vllm_request request = {0};
+  struct error error;
+  if (vllm_request_is_supported(message, &error) &&
+      vllm_request_read(service, message, &request, &error))
+    read_own(service, &request.message);
+  else
+    check_refusal(&error);
+  vllm_request_free(&request);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   grpc_slice slice = grpc_slice_from_copied_buffer((const char *)data, size);
   grpc_byte_buffer *buffer = grpc_raw_byte_buffer_create(&slice, 1);
-  Lockstep__V1__GenerateRequest *message =
-      rpc_message_unpack(&lockstep__v1__generate_request__descriptor, buffer);
+  void *own = rpc_message_unpack(&lockstep__v1__generate_request__descriptor, buffer);
+  void *vllm = rpc_message_unpack(&vllm__grpc__engine__generate_request__descriptor, buffer);
   grpc_byte_buffer_destroy(buffer);
   grpc_slice_unref(slice);
-  if (!message) return 0;
-  read_request(message, shared_tokenizer());
-  read_request(message, NULL);
-  rpc_message_free(message);
+
+  const struct tokenizer *tokenizers[] = {shared_tokenizer(), NULL};
+  for (size_t i = 0; i < COUNT_OF(tokenizers); i++) {
+    struct service service = {
+        .config = &CONFIG, .tokenizer = tokenizers[i], .max_context = MAX_CONTEXT};
+    if (own) read_own(&service, own);
+    if (vllm) read_vllm(&service, vllm);
+  }
+  if (own) rpc_message_free(own);
+  if (vllm) rpc_message_free(vllm);
   return 0;
 }

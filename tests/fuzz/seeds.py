@@ -11,11 +11,12 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from google.protobuf import message_factory
 
 from tests.support import texts
 from tests.support.architectures import CASES, LLAMA3_ROPE, QWEN2, QWEN3, heads
 from tests.support.checkpoint import CONFIG, write_checkpoint
-from tests.support.client import request
+from tests.support.client import descriptors, request
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -114,6 +115,16 @@ def request_seeds():
         request([1] * 64, score_only=True, prompt_logprobs_from=3, top_logprobs=20, logprobs=True),
     ]:
         yield message.SerializeToString()
+
+    descriptor = descriptors("public").FindMessageTypeByName("vllm.grpc.engine.GenerateRequest")
+    vllm_request = message_factory.GetMessageClass(descriptor)
+    lengths = {"max_tokens": 8, "min_tokens": 2, "truncate_prompt_tokens": -1, "n": 2}
+    for prompt in [{"text": "abab"}, {"tokenized": {"input_ids": [1, 2, 299]}}]:
+        for parameters in [
+            {**sampling, **penalties, "logit_bias": {1: 2.5}, "json_object": False},
+            {**lengths, "logprobs": 2, "prompt_logprobs": 0, "stop": ["abab", "ba"]},
+        ]:
+            yield vllm_request(**prompt, sampling_params=parameters).SerializeToString()
 
 
 def dictionary(sources):
