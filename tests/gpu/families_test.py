@@ -1,4 +1,4 @@
-"""Each family and kind of RoPE gets transformers' logprobs on the GPU, as closely as bf16 allows."""
+"""Each family and kind of RoPE gets transformers' logprobs on the GPU, within bf16 error."""
 
 import pytest
 
@@ -22,7 +22,5 @@ def test_agrees_with_transformers(name, start_group, report, tmp_path):
         truth = families.peer_scores(exact, ids)
         ours = root_mean_square(values(completion.prompt_logprobs + completion.logprobs) - truth)
         theirs = root_mean_square(families.peer_scores(rounded, ids) - truth)
-        report(
-            f"{name}, --tp {tp}: rms logprob error {ours:.4f}, transformers in bf16 {theirs:.4f}"
-        )
+        report(f"{name}, --tp {tp}: rms logprob error {ours:.4f}, theirs in bf16 {theirs:.4f}")
         assert ours <= 2 * theirs

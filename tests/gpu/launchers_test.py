@@ -16,9 +16,7 @@ IDLE_S = 5
 
 
 @pytest.mark.parametrize("launcher", [mpirun, torchrun])
-def test_a_launcher_starts_a_group(
-    launcher, device, start_group, mps_environment, report, tmp_path
-):
+def test_starts_a_group(launcher, device, start_group, mps_environment, report, tmp_path):
     if not (shutil.which("mpirun") if launcher is mpirun else importlib.util.find_spec("torch")):
         pytest.skip(f"this needs {launcher.__name__}")
     model = write_checkpoint(tmp_path, torch_dtype="bfloat16", head_dim=64)

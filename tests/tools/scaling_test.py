@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import signal
-import socket
+
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +14,7 @@ import pytest
 
 from tests.support.checkpoint import CONFIG, write_checkpoint
 from tests.support.client import wait_until
+from tests.support.cluster import free_port
 from tests.support.program import START_TIMEOUT_S
 
 SCALING = Path(__file__).parents[2] / "tools/scaling"
@@ -99,8 +100,7 @@ def test_no_rank_outlives_the_script(model, tmp_path, number):
 def test_through_mpirun(model, tmp_path):
     launcher = "mpirun --allow-run-as-root --oversubscribe --bind-to none -np {ranks}"
     options = ["--sizes=1,2", "--launcher", launcher, "--random-weights", "--device=cpu"]
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        options += [f"--leader=127.0.0.1:{spare.getsockname()[1]}"]
+    options += [f"--leader=127.0.0.1:{free_port()}"]
     status, rows = scale(model, tmp_path / "out", *options)
     assert (status, rows[2][0]) == (0, "1, shared"), rows
     assert (tmp_path / "out/size-2.log").read_text().count("is up in") == 1
