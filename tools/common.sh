@@ -5,6 +5,7 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/lockstep
 venv=$cache/venv
+lockstep=$root/bazel-bin/lockstep
 
 say() { echo "tools/${0##*/}: $*" >&2; }
 die() { say "$@" && exit 1; }
@@ -33,4 +34,18 @@ find_test_data() {
   fi
   LOCKSTEP_TEST_DATA=$(realpath "$LOCKSTEP_TEST_DATA")
   export LOCKSTEP_TEST_DATA
+}
+
+# Installs what is missing, and builds $lockstep.
+build_program() {
+  "$root/tools/setup" build
+  bazel_here build --show_result=0 //:lockstep >&2
+}
+
+# run_client_command PURPOSE ARGUMENTS...: becomes the client package's lockstep-PURPOSE, after
+# building the program if the command is going to start a group.
+run_client_command() {
+  "$root/tools/setup" "$1"
+  [[ " ${*:2} " =~ \ (--server|--help|-h)[\ =] ]] || build_program
+  LOCKSTEP_BINARY=$lockstep exec "$venv/bin/lockstep-$1" "${@:2}"
 }

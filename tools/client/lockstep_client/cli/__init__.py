@@ -1,0 +1,1 @@
+"""The commands lockstep-chat and lockstep-gateway."""

@@ -1,0 +1,59 @@
+"""What calls return, as plain data."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+FinishReason = Literal["end_of_sequence", "stop", "length"]
+
+
+@dataclass(frozen=True)
+class TokenLogprob:
+    id: int
+    logprob: float
+    top: dict[int, float]
+    """Log-probabilities of the likeliest ids at this position, likeliest first."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    prompt_tokens: int
+    completion_tokens: int
+    cached_tokens: int
+
+
+@dataclass(frozen=True)
+class Completion:
+    """A whole completion, or a piece of one. Only the last piece has a reason and the usage."""
+
+    text: str
+    token_ids: list[int]
+    logprobs: list[TokenLogprob]
+    prompt_logprobs: list[TokenLogprob]
+    finish_reason: FinishReason | None
+    usage: Usage | None
+
+
+@dataclass(frozen=True)
+class Score:
+    tokens: list[TokenLogprob]
+
+    @property
+    def logprob(self) -> float:
+        return sum(token.logprob for token in self.tokens)
+
+    @property
+    def is_greedy(self) -> bool:
+        """Whether each token is the likeliest at its position."""
+        return all(token.id in token.top for token in self.tokens)
+
+
+@dataclass(frozen=True)
+class Status:
+    model: str
+    version: str
+    max_context: int
+    vocab_size: int
+    running_requests: int
+    waiting_requests: int
+    kv_tokens_total: int
+    kv_tokens_used: int
