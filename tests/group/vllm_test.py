@@ -249,6 +249,7 @@ def test_abort_ends_the_calls_that_it_names(slow):
     assert 0 < load.token_usage == load.num_used_tokens / load.max_total_num_tokens
     assert vllm(slow, "GetServerInfo")().active_requests == 3
 
+    assert "4097" in failure(vllm(slow, "Abort"), request_ids=["a"] * 4097)[1]
     vllm(slow, "Abort")(request_ids=["", "nobody", "ab"])
     assert ending(next(queued).complete) == ([], "abort", None)
     slow.wait_for_load(2)

@@ -6,7 +6,7 @@
 
 struct completion {
   struct request *request;
-  struct detokenizer *detokenizer; // NULL without a tokenizer.
+  struct detokenizer *detokenizer; // NULL if there is no text.
   struct stop_filter *stop_filter;
 
   struct request_output pending;
@@ -21,12 +21,13 @@ struct completion {
 
 struct completion *completion_create(const struct service *service, struct request *request,
                                      const Lockstep__V1__GenerateRequest *message,
-                                     bool spells_special_tokens) {
+                                     enum text_kind text_kind) {
   struct completion *completion = NEW(struct completion, 1);
   completion->request = request;
-  if (service->tokenizer)
-    completion->detokenizer = detokenizer_create(service->tokenizer, request->prompt.items,
-                                                 request->prompt.count, spells_special_tokens);
+  if (service->tokenizer && text_kind != TEXT_NONE)
+    completion->detokenizer =
+        detokenizer_create(service->tokenizer, request->prompt.items, request->prompt.count,
+                           text_kind == TEXT_WITH_SPECIAL_TOKENS);
   completion->stop_filter = stop_filter_create();
   for (size_t i = 0; i < message->n_stop; i++)
     stop_filter_add(completion->stop_filter, (const char *)message->stop[i].data,

@@ -7,6 +7,9 @@
 // Keeps a message with every alternative well under the 4 MiB that clients accept by default.
 enum { PART_MAX_RESULTS = 2048 };
 
+// The text that is made of the tokens, and in which stop strings are sought.
+enum text_kind { TEXT_NONE, TEXT_PLAIN, TEXT_WITH_SPECIAL_TOKENS };
+
 // What has come since the last part. It has scores or tokens, never both.
 struct part {
   const struct token_result *scores, *tokens;
@@ -24,7 +27,7 @@ struct completion;
 // Takes over `request`, which was read from `message`.
 struct completion *completion_create(const struct service *service, struct request *request,
                                      const Lockstep__V1__GenerateRequest *message,
-                                     bool spells_special_tokens);
+                                     enum text_kind text_kind);
 void completion_free(struct completion *completion);
 
 // Returns whether there is a new part. It is good until the next call.

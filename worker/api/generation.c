@@ -92,7 +92,7 @@ static void on_output(void *call) {
 }
 
 bool generation_add(struct generation *generation, const Lockstep__V1__GenerateRequest *message,
-                    bool spells_special_tokens) {
+                    enum text_kind text_kind) {
   struct service *service = generation->service;
   struct request *request = request_create(on_output, generation->call);
   struct error error;
@@ -100,8 +100,7 @@ bool generation_add(struct generation *generation, const Lockstep__V1__GenerateR
     request_release(request);
     return fail(generation, OUTCOME_INVALID, error.message);
   }
-  array_push(&generation->choices,
-             completion_create(service, request, message, spells_special_tokens));
+  array_push(&generation->choices, completion_create(service, request, message, text_kind));
   generation->open_count++;
   enum engine_admission admission = engine_submit(service->engine, request);
   if (admission == ENGINE_QUEUE_FULL)

@@ -19,7 +19,7 @@ struct generation *generation_open(struct service *service, struct rpc_call *cal
                                    const struct generation_format *format, void *context);
 // Checks and submits one more choice, or else fails the whole call and returns false.
 bool generation_add(struct generation *generation, const Lockstep__V1__GenerateRequest *message,
-                    bool spells_special_tokens);
+                    enum text_kind text_kind);
 
 // Has the choices that still run end with REQUEST_CANCELLED. Any thread may call it, from when the
 // last is added until the format's `close` returns.

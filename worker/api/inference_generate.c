@@ -71,6 +71,6 @@ void inference_on_generate(void *context, struct rpc_call *call, void *message) 
   const Lockstep__V1__GenerateRequest *request = message;
   bool *wants_logprobs = NEW(bool, 1);
   *wants_logprobs = request->logprobs || request->top_logprobs;
-  generation_add(generation_open(context, call, &FORMAT, wants_logprobs), request, false);
+  generation_add(generation_open(context, call, &FORMAT, wants_logprobs), request, TEXT_PLAIN);
   rpc_message_free(message);
 }

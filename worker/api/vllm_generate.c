@@ -7,12 +7,15 @@ enum { VLLM_MAX_ABORT_IDS = 4096 };
 
 struct vllm_call {
   struct vllm *vllm;
-  LIST_ENTRY(vllm_call) in_calls;
   struct bytes id;
-  struct generation *generation;
   struct vllm_wishes wishes;
   struct vllm_choice *choices;
   size_t choice_count;
+
+  // Guarded by the service's calls_lock.
+  LIST_ENTRY(vllm_call) in_calls;
+  struct generation *generation; // NULL until all its choices have been added.
+  bool is_aborted;
 };
 
 static void send_part(void *context, struct rpc_call *call, size_t choice,
@@ -37,16 +40,22 @@ static void open_call(struct vllm *vllm, struct rpc_call *call, ProtobufCBinaryD
   static const struct generation_format FORMAT = {.send = send_part, .close = close_call};
   struct vllm_call *own = NEW(struct vllm_call, 1);
   *own = (struct vllm_call){.vllm = vllm,
-                            .generation = generation_open(vllm->service, call, &FORMAT, own),
                             .wishes = request->wishes,
                             .choices = NEW(struct vllm_choice, request->choice_count),
                             .choice_count = request->choice_count};
   array_append(&own->id, id.data, id.len);
-  // With one seed, all choices would be the same.
-  for (size_t i = 0; i < request->choice_count; i++, request->sampling.seed++)
-    if (!generation_add(own->generation, &request->message, request->spells_special_tokens)) break;
   pthread_mutex_lock(&vllm->calls_lock);
   LIST_INSERT_HEAD(&vllm->calls, own, in_calls);
+  pthread_mutex_unlock(&vllm->calls_lock);
+
+  struct generation *generation = generation_open(vllm->service, call, &FORMAT, own);
+  // With one seed, all choices would be the same.
+  for (size_t i = 0; i < request->choice_count; i++, request->sampling.seed++)
+    if (!generation_add(generation, &request->message, request->text_kind)) break;
+
+  pthread_mutex_lock(&vllm->calls_lock);
+  own->generation = generation;
+  if (own->is_aborted) generation_abort(generation);
   pthread_mutex_unlock(&vllm->calls_lock);
 }
 
@@ -69,9 +78,11 @@ void vllm_on_generate(void *context, struct rpc_call *call, void *message) {
 
 static void abort_calls(struct vllm *vllm, ProtobufCBinaryData id) {
   pthread_mutex_lock(&vllm->calls_lock);
-  for (struct vllm_call *own = LIST_FIRST(&vllm->calls); own; own = LIST_NEXT(own, in_calls))
-    if (own->id.count == id.len && memcmp(own->id.items, id.data, id.len) == 0)
-      generation_abort(own->generation);
+  for (struct vllm_call *own = LIST_FIRST(&vllm->calls); own; own = LIST_NEXT(own, in_calls)) {
+    if (own->id.count != id.len || memcmp(own->id.items, id.data, id.len) != 0) continue;
+    own->is_aborted = true;
+    if (own->generation) generation_abort(own->generation);
+  }
   pthread_mutex_unlock(&vllm->calls_lock);
 }
 

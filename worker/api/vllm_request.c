@@ -134,7 +134,8 @@ bool vllm_request_read(const struct service *service,
   if (parameters->n > VLLM_MAX_CHOICES)
     return error_input(error, "n: %u is over the limit of %d", parameters->n, VLLM_MAX_CHOICES);
   request->choice_count = MAX(parameters->n, 1);
-  request->spells_special_tokens = !parameters->skip_special_tokens;
+  if (parameters->n_stop) // Replies hold no text, so nothing else needs it.
+    request->text_kind = parameters->skip_special_tokens ? TEXT_PLAIN : TEXT_WITH_SPECIAL_TOKENS;
   request->sampling = restate_sampling(parameters);
   struct vllm_wishes *wishes = &request->wishes;
   wishes->streams = original->stream;

@@ -3,7 +3,7 @@
 
 #include "proto/inference.pb-c.h"
 #include "proto/vllm_engine.pb-c.h"
-#include "worker/api/service.h"
+#include "worker/api/completion.h"
 
 enum { VLLM_MAX_CHOICES = 128, VLLM_NO_LOGPROBS = -1 };
 
@@ -16,7 +16,7 @@ struct vllm_wishes {
 struct vllm_request {
   Lockstep__V1__GenerateRequest message; // Points into the rest, and into the original.
   size_t choice_count;
-  bool spells_special_tokens;
+  enum text_kind text_kind;
   struct vllm_wishes wishes;
 
   Lockstep__V1__Sampling sampling;
