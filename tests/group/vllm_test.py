@@ -17,6 +17,7 @@ PROMPT = random_prompt(20)
 # After ">" the reciter says "a€the END!", then BOS, "." and EOS.
 SCRIPT = [*"a€".encode(), WORD_IDS["the"], *b" ", WORD_IDS["EN"], WORD_IDS["D!"], BOS, *b".", EOS]
 DEFAULTS = {"temperature": 0.6, "top_k": 1, "top_p": 0.9, "min_p": 0.05, "repetition_penalty": 1.1}
+NAMED_TEMPLATE = "additional_chat_templates/tool_use.jinja"
 TEMPLATE = "{{ messages[0].content }} é" + " " * 600_000  # Fills several chunks.
 
 
@@ -58,7 +59,9 @@ def reciter_folder(tmp_path_factory):
         generation_config={"do_sample": True, **DEFAULTS},
     )
     (folder / "chat_template.jinja").write_text(TEMPLATE, encoding="utf-8")
-    (folder / "private.txt").write_text("not for gateways")
+    (folder / "additional_chat_templates").mkdir()
+    for name in "private.txt", "additional_chat_templates/private.txt", NAMED_TEMPLATE:
+        (folder / name).write_text(name)
     return folder
 
 
@@ -299,6 +302,7 @@ def test_the_tokenizer_comes_as_a_zip_with_its_digest(reciter, reciter_folder):
     assert last.sha256 == hashlib.sha256(data).hexdigest()
     archive = zipfile.ZipFile(io.BytesIO(data))
     names = {"tokenizer.json", "chat_template.jinja", "config.json", "generation_config.json"}
+    names.add(NAMED_TEMPLATE)
     assert set(archive.namelist()) == names
     assert all(archive.read(name) == (reciter_folder / name).read_bytes() for name in names)
     assert list(vllm(reciter, "GetTokenizer")()) == chunks

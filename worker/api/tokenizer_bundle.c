@@ -1,6 +1,8 @@
 #include "worker/api/tokenizer_bundle.h"
 
+#include <dirent.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <unistd.h>
 #include <zip.h>
 
@@ -10,6 +12,8 @@
 
 enum { CHUNK_BYTES = 1 << 18 };
 
+#define NAMED_TEMPLATES "additional_chat_templates"
+
 // All but the first may be missing.
 static const char *const FILES[] = {
     "tokenizer.json",     "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
@@ -17,7 +21,7 @@ static const char *const FILES[] = {
 };
 
 // Stored as it is: to deflate a large tokenizer would hold up an API thread.
-static bool add_file(zip_t *zip, const char *path, const char *name, struct error *error) {
+static bool store(zip_t *zip, const char *path, const char *name, struct error *error) {
   // libzip would find out only when it closes the archive, and not say which file it was.
   if (access(path, R_OK) != 0) return error_failure(error, "%s: %s", path, strerror(errno));
   zip_source_t *source = zip_source_file(zip, path, 0, -1);
@@ -27,16 +31,42 @@ static bool add_file(zip_t *zip, const char *path, const char *name, struct erro
          error_failure(error, "%s: %s", path, zip_strerror(zip));
 }
 
+static bool add_file(zip_t *zip, const char *folder, const char *name, struct error *error) {
+  char *path = string_format("%s/%s", folder, name);
+  bool added = store(zip, path, name, error);
+  free(path);
+  return added;
+}
+
+static int is_template(const struct dirent *entry) {
+  return fnmatch("*.jinja", entry->d_name, FNM_PERIOD) == 0;
+}
+
+// Such as tool_use and rag. Most checkpoints have no such folder.
+static bool add_named_templates(zip_t *zip, const char *folder, struct error *error) {
+  char *path = string_format("%s/" NAMED_TEMPLATES, folder);
+  struct dirent **entries = NULL;
+  int count = scandir(path, &entries, is_template, alphasort);
+  bool added =
+      count >= 0 || errno == ENOENT || error_failure(error, "%s: %s", path, strerror(errno));
+  for (int i = 0; i < count; i++) {
+    char *name = string_format(NAMED_TEMPLATES "/%s", entries[i]->d_name);
+    added = added && add_file(zip, folder, name, error);
+    free(name);
+    free(entries[i]);
+  }
+  free(entries);
+  free(path);
+  return added;
+}
+
 static bool write_archive(zip_source_t *memory, const char *folder, struct error *error) {
   zip_t *zip = zip_open_from_source(memory, ZIP_TRUNCATE, NULL);
   if (!zip) return error_failure(error, "cannot start a ZIP archive");
   zip_source_keep(memory);
-  bool written = true;
-  for (size_t i = 0; i < COUNT_OF(FILES) && written; i++) {
-    char *path = string_format("%s/%s", folder, FILES[i]);
-    if (i == 0 || file_exists(folder, FILES[i])) written = add_file(zip, path, FILES[i], error);
-    free(path);
-  }
+  bool written = add_named_templates(zip, folder, error);
+  for (size_t i = 0; i < COUNT_OF(FILES) && written; i++)
+    if (i == 0 || file_exists(folder, FILES[i])) written = add_file(zip, folder, FILES[i], error);
   if (written && zip_close(zip) != 0)
     written = error_failure(error, "%s: %s", folder, zip_strerror(zip));
   if (!written) zip_discard(zip);
