@@ -45,7 +45,8 @@ build_program() {
 # run_client_command PURPOSE ARGUMENTS...: becomes the client package's lockstep-PURPOSE, after
 # building the program if the command is going to start a group.
 run_client_command() {
+  local words=" ${*:2} "
   "$root/tools/setup" "$1"
-  [[ " ${*:2} " =~ \ (--server|--help|-h)[\ =] ]] || build_program
+  [[ "${words%% -- *} " =~ \ (--server|--help|-h)[\ =] ]] || build_program
   LOCKSTEP_BINARY=$lockstep exec "$venv/bin/lockstep-$1" "${@:2}"
 }

@@ -182,6 +182,7 @@ def test_a_gateway_without_the_files_fetches_the_tokenizer(tmp_path):
         shutil.rmtree(model)
         with Gateway("--server", group.address) as gateway:
             assert greets(gateway)
+        assert gateway.process.returncode == 0  # After SIGTERM.
 
 
 def test_a_group_of_its_own_is_on_loopback_and_stops_with_it(model):
@@ -189,7 +190,7 @@ def test_a_group_of_its_own_is_on_loopback_and_stops_with_it(model):
         assert greets(gateway)
         hosts, pids = gateway.listening_hosts(), gateway.pids()
         assert len(hosts) >= 3 and set(hosts) <= {"127.0.0.1", "[::ffff:127.0.0.1]"}
-        gateway.process.terminate()
+        gateway.process.send_signal(signal.SIGINT)
         assert gateway.wait() == 0
         assert len(pids) == 3 and not any(map(is_alive, pids))
 

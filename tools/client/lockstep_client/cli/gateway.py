@@ -102,8 +102,9 @@ def _serve(options: argparse.Namespace) -> None:
                 raise LockstepError(f"the gateway is not ready after {START_TIMEOUT_S} s")
             time.sleep(POLL_PERIOD_S)
         say(f"serving {', '.join(models)} to OpenAI clients; Ctrl-C stops")
-        print(f"ready http://{HOST}:{port}/v1", flush=True)
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)
+        with contextlib.suppress(KeyboardInterrupt):
+            print(f"ready http://{HOST}:{port}/v1", flush=True)
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)  # Until either exits.
         _check_alive(processes)
 
 
