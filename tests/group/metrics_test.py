@@ -145,7 +145,8 @@ def test_every_node_answers_from_before_loading(long_model):
         assert probes(first) == probes(second) == (200, 503, 0)
         # A launcher gives all the processes of a host one command line, and so one port.
         options["metrics_listen"] = monitor_address(second)
-        with Server(long_model, {**token, "LOCAL_RANK": "1"}, node_rank=2, **options) as third:
+        place = {"RANK": "2", "WORLD_SIZE": "3", "LOCAL_RANK": "1"}
+        with Server(long_model, token | place, **options) as third:
             first.await_ready()
             assert probes(first) == (200, 200, 1)
             wait_until(lambda: probes(second) == (200, 200, 1))

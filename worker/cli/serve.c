@@ -82,21 +82,9 @@ static bool clear_ready_file(const char *path, struct error *error) {
   return cleared || error_input(error, "--ready-file %s: %s", path, strerror(errno));
 }
 
-// The processes that a launcher starts on one host have the same options, but not the same port.
-static bool speaks_for_its_host(const struct group_options *options) {
-  // The innermost launcher first.
-  static const char *const LOCAL_RANKS[] = {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK",
-                                            "MPI_LOCALRANKID", "SLURM_LOCALID"};
-  if (options->is_spawned) return false;
-  for (size_t i = 0; i < COUNT_OF(LOCAL_RANKS) && options->launch.rank != 0; i++) {
-    const char *local_rank = getenv(LOCAL_RANKS[i]);
-    if (local_rank && *local_rank) return strcmp(local_rank, "0") == 0;
-  }
-  return true;
-}
-
+// The ranks on one host have the same options, and cannot all have the same port.
 static bool open_monitor(const char *address, struct group_options *options, struct error *error) {
-  if (!address || !speaks_for_its_host(options)) return true;
+  if (!address || !options->launch.is_first_on_host) return true;
   options->monitor = monitor_open(address, error);
   return options->monitor || error_prefix(error, "--metrics-listen");
 }

@@ -33,6 +33,7 @@ bool team_find_place(struct group_options *options, struct error *error) {
   options->is_spawned = spawn_read_order(&order);
   if (options->is_spawned) {
     launch->rank = order.rank;
+    launch->is_first_on_host = false;
     snprintf(launch->leader_address, sizeof launch->leader_address, "%s", order.leader_address);
     snprintf(options->cluster.secret, sizeof options->cluster.secret, "%s", order.token);
   }

@@ -18,16 +18,16 @@ static const double PARENT_POLL_S = 0.5;
 // srun, or in a pod.
 static const struct launcher {
   const char *process, *process_count, *leader;
-  const char *local_count;  // Of the processes on this host.
+  const char *local_process, *local_count; // Among the processes on this host.
   const char *parent_proof; // Is set only if the launcher itself has started this process.
 } LAUNCHERS[] = {
-    {"RANK", "WORLD_SIZE", "MASTER_ADDR", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID"},
-    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "MASTER_ADDR", "OMPI_COMM_WORLD_LOCAL_SIZE",
-     "OMPI_COMM_WORLD_NODE_RANK"},
-    {"PMI_RANK", "PMI_SIZE", "MASTER_ADDR", "MPI_LOCALNRANKS", NULL},
+    {"RANK", "WORLD_SIZE", "MASTER_ADDR", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID"},
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "MASTER_ADDR", "OMPI_COMM_WORLD_LOCAL_RANK",
+     "OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_NODE_RANK"},
+    {"PMI_RANK", "PMI_SIZE", "MASTER_ADDR", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", NULL},
     // Not SLURM_NTASKS, which a batch script has too without being a task.
-    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NODELIST", NULL, NULL},
-    {"LWS_WORKER_INDEX", "LWS_GROUP_SIZE", "LWS_LEADER_ADDRESS", NULL, NULL},
+    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NODELIST", "SLURM_LOCALID", NULL, NULL},
+    {"LWS_WORKER_INDEX", "LWS_GROUP_SIZE", "LWS_LEADER_ADDRESS", NULL, NULL, NULL},
 };
 
 static const char *variable(const char *name) {
@@ -172,6 +172,9 @@ bool launch_find(struct launch_options given, struct launch *launch, struct erro
                             .process_count = given.process_count,
                             .rank = given.process * (rank_count / given.process_count),
                             .leader_host = "127.0.0.1",
+                            .is_first_on_host = given.process == 0 || !launcher ||
+                                                !variable(launcher->local_process) ||
+                                                variable_is(launcher->local_process, 0),
                             .is_launchers_child = launcher && variable(launcher->parent_proof)};
   if (given.process_count > 1 && !find_leader(&given, launcher, launch->leader_host, &port, error))
     return false;

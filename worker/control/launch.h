@@ -22,6 +22,7 @@ struct launch {
   char leader_address[LAUNCH_ADDRESS_BYTES];
   char listen_address[LAUNCH_ADDRESS_BYTES]; // What the leader binds, to be reached there.
   bool is_on_loopback;
+  bool is_first_on_host;   // As far as the launcher says.
   bool is_launchers_child; // Of one that leaves its children running when it is killed.
 };
 
