@@ -44,11 +44,3 @@ proto_descriptor_library(
         "vllm_engine.proto",
     ],
 )
-
-# For clients that build their message classes at run time.
-genrule(
-    name = "inference_descriptor",
-    srcs = ["inference.proto"],
-    outs = ["inference.desc"],
-    cmd = "protoc-c --descriptor_set_out=$@ $<",
-)

@@ -1,6 +1,7 @@
 // The peer all-reduce between processes that run at the same time on one GPU, under MPS.
 // LOCKSTEP_TEST_REPLAYS sets how many graphs each rank replays.
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -12,7 +13,8 @@
 #include "worker/base/clock.h"
 #include "worker/base/memory.h"
 
-enum { SKIPPED = 77, TIMEOUT_S = 120, DEFAULT_REPLAYS = 100000, BOARD_BYTES = 4096 };
+enum { SKIPPED = 77, DEFAULT_REPLAYS = 100000, BOARD_BYTES = 4096 };
+enum { SPARE_S = 10, LEAST_REPLAYS_PER_S = 4000 };
 enum { MAX_COUNT = PEER_MAX_BYTES / 2, SUMS_PER_GRAPH = 3 };
 
 // An odd number of sums in a graph, so that it meets both sets of cells. The last is picked rarely.
@@ -81,6 +83,16 @@ static void check_abort(struct graph_work *work) {
   ASSERT(read_counts(device, work->probe).wrong_values > 0);
 }
 
+static struct collective *collective_to_abort;
+
+// A client of MPS that is killed leaves the others undefined, so the first alarm only ends the
+// waits. The sums then come out wrong.
+static void on_alarm(int number) {
+  signal(number, SIG_DFL);
+  alarm(SPARE_S);
+  collective_to_abort->abort(collective_to_abort);
+}
+
 static int run_rank(long replay_count) {
   struct error error;
   struct device *device = cuda_device_open(DTYPE_BF16, 0, &error);
@@ -93,6 +105,8 @@ static int run_rank(long replay_count) {
   struct collective *collective = peer_collective_open(&wide, true);
   ASSERT(collective != &wide);
   collective->is_verified = true;
+  collective_to_abort = collective;
+  sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm, .sa_flags = SA_RESTART}, NULL);
   struct graph_work work = {collective,
                             {cuda_allocate_zeros(device, sizeof(struct probe_counts)), wide.terms,
                              device->allocate(device, PEER_MAX_BYTES), ranks.rank,
@@ -115,7 +129,7 @@ static int run_rank(long replay_count) {
   if (ranks.rank == 0) {
     printf("%d ranks: %ld replays and %u sums in %.1f s, %s\n", ranks.rank_count, replay_count,
            counts.sums, clock_now_s() - started_s, right ? "all right" : "SOME WRONG");
-    check_abort(&work);
+    if (right) check_abort(&work);
   }
   pthread_barrier_wait(&board->barrier);
   return !right;
@@ -135,7 +149,7 @@ static int run_group(int rank_count, long replay_count) {
   pthread_barrier_init(&board->barrier, &shared, (unsigned)rank_count);
   for (int rank = 0; rank < rank_count; rank++)
     if (fork() == 0) {
-      alarm(TIMEOUT_S);
+      alarm(SPARE_S + (unsigned)(replay_count / LEAST_REPLAYS_PER_S));
       ranks = (struct transport){NULL, rank, rank_count, gather, broadcast};
       exit(run_rank(replay_count));
     }
