@@ -80,3 +80,11 @@ def test_allreduce(options, tp):
 
 def test_allreduce_needs_two_ranks():
     assert "--tp 2" in error_line(lockstep("bench", "allreduce", "--device", "cpu", "--tp", 1), 2)
+
+
+def test_the_cost_of_control_grows_no_faster_than_the_group():
+    """In the leader's CPU time, which depends far less on the cores than the round trip does."""
+    cost_us = {
+        tp: rows("control", "--tp", tp, "--steps", 200)[0]["leader_cpu_us"] for tp in (2, 16)
+    }
+    assert 0 < cost_us[2] < cost_us[16] < 2 * 15 * cost_us[2]
