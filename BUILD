@@ -1,5 +1,9 @@
 cc_binary(
     name = "lockstep",
+    srcs = ["tools/older_glibc.c"],
     visibility = ["//tests:__subpackages__"],
-    deps = ["//worker/cli"],
+    deps = [
+        "//worker/base",
+        "//worker/cli",
+    ],
 )

@@ -1,6 +1,7 @@
 """The release tarball and the Python package, away from the checkout and with no network."""
 
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ from tests.support.program import Group, lockstep
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD_TIMEOUT_S = 900
+DEBIAN_12_GLIBC = "2.36"
 MACHINES_OWN = r"lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+|cublasLt|nccl)\.so"
 OFFLINE_PIP = ["--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--quiet"]
 
@@ -68,7 +70,12 @@ def test_the_release_carries_its_libraries_and_their_licences(release):
     assert [name for name in found.keys() - carried if not re.match(MACHINES_OWN, name)] == []
     licences = " ".join(path.name for path in (release / "share/lockstep/licences").iterdir())
     assert "libcurl" in licences and "libgrpc" in licences
-    assert re.search(r"glibc 2\.\d+ or later", (release / "README").read_text())
+
+
+def test_the_release_states_its_glibc(release):
+    [minor] = re.findall(r"glibc 2\.(\d+) or later", (release / "README").read_text())
+    if platform.libc_ver()[1] == DEBIAN_12_GLIBC:
+        assert f"glibc 2.{minor} or later" in (ROOT / "README.md").read_text()
 
 
 def test_the_release_has_the_public_protos_and_the_examples(release):
