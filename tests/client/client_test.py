@@ -131,6 +131,13 @@ def test_chat_with_a_template_of_ones_own(chat_group):
         assert client.chat([], "letter", {"letter": "w"}).result().text == "dy"
 
 
+def test_named_templates_come_from_the_server_too(tmp_path):
+    (write_chat_model(tmp_path) / "additional_chat_templates").mkdir()
+    (tmp_path / "additional_chat_templates/tool_use.jinja").write_text("{{ tools[0] }}")
+    with Group(tmp_path) as group, connect(group) as client:
+        assert client.chat(user(GREETING), variables={"tools": ["w"]}).result().text == "dy"
+
+
 def test_a_turn_ends_at_the_token_that_only_the_tokenizer_names(tmp_path):
     model = write_chat_model(tmp_path, eos_token_id=299)
     assert json.loads((model / "config.json").read_text())["eos_token_id"] != EOS
