@@ -22,6 +22,13 @@ c_tests() {
   bazel_here query --noshow_progress "($tests)except(attr(tags,manual,//...))" | sed 's|^//||; s|:|/|'
 }
 
+# carried_libraries PROGRAM...: the name and path of each shared library that should travel with them.
+# glibc and GCC's run time must be the other machine's own, and NVIDIA's libraries are too large.
+carried_libraries() {
+  ldd "$@" | awk '$2 == "=>" { print $1, $3 }' | sort -u |
+    grep -Ev '^lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+|cu(da|blas).*|nccl)\.so'
+}
+
 # Exports LOCKSTEP_TEST_DATA as an absolute path, if the public test data is to be found.
 find_test_data() {
   if [[ -n ${LOCKSTEP_TEST_DATA:-} ]]; then

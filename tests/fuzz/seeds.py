@@ -116,7 +116,7 @@ def request_seeds():
     ]:
         yield message.SerializeToString()
 
-    descriptor = descriptors("public").FindMessageTypeByName("vllm.grpc.engine.GenerateRequest")
+    descriptor = descriptors().FindMessageTypeByName("vllm.grpc.engine.GenerateRequest")
     vllm_request = message_factory.GetMessageClass(descriptor)
     lengths = {"max_tokens": 8, "min_tokens": 2, "truncate_prompt_tokens": -1, "n": 2}
     for prompt in [{"text": "abab"}, {"tokenized": {"input_ids": [1, 2, 299]}}]:

@@ -49,7 +49,7 @@ def unread_fields(ours, theirs):
 
 def test_names_numbers_and_types_are_theirs():
     unread = set()
-    for method in descriptors("public").FindServiceByName(THEIRS.full_name).methods:
+    for method in descriptors().FindServiceByName(THEIRS.full_name).methods:
         other = THEIRS.methods_by_name[method.name]
         assert method.server_streaming == other.server_streaming
         unread |= set(unread_fields(method.input_type, other.input_type))

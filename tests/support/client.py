@@ -22,10 +22,9 @@ def binary():
 
 
 @functools.cache
-def descriptors(name):
-    """Of `inference`, our own service, or of `public`, all that are on the port."""
+def descriptors():
     pool = descriptor_pool.DescriptorPool()
-    data = (binary().parent / f"proto/{name}.desc").read_bytes()
+    data = (binary().parent / "proto/public.desc").read_bytes()
     for file in descriptor_pb2.FileDescriptorSet.FromString(data).file:
         pool.Add(file)
     return pool
@@ -33,7 +32,7 @@ def descriptors(name):
 
 @functools.cache
 def message_class(name):
-    descriptor = descriptors("inference").FindMessageTypeByName(f"lockstep.v1.{name}")
+    descriptor = descriptors().FindMessageTypeByName(f"lockstep.v1.{name}")
     return message_factory.GetMessageClass(descriptor)
 
 
@@ -138,7 +137,7 @@ class Client:
 
     def method(self, full_name):
         """Any public method, as a function of its request's fields, or of a list of such dicts."""
-        found = descriptors("public").FindMethodByName(full_name)
+        found = descriptors().FindMethodByName(full_name)
         request_class = message_factory.GetMessageClass(found.input_type)
         sides = (found.client_streaming, found.server_streaming)
         stub = getattr(self.channel, "_".join("stream" if side else "unary" for side in sides))(

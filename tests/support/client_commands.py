@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.program import START_TIMEOUT_S, _environment
+from tests.support.program import START_TIMEOUT_S, environment_with
 
 
 def command_line(name, *arguments):
@@ -14,7 +14,7 @@ def command_line(name, *arguments):
 def run_command(name, *arguments, stdin="", environment=None):
     return subprocess.run(
         command_line(name, *arguments),
-        env=_environment(environment),
+        env=environment_with(environment),
         input=stdin,
         capture_output=True,
         encoding="utf-8",
@@ -25,5 +25,5 @@ def run_command(name, *arguments, stdin="", environment=None):
 
 def start_command(name, *arguments, environment=None, **keywords):
     return subprocess.Popen(
-        command_line(name, *arguments), env=_environment(environment), **keywords
+        command_line(name, *arguments), env=environment_with(environment), **keywords
     )

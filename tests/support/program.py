@@ -25,7 +25,7 @@ def public_data(name):
     return Path(os.environ["LOCKSTEP_TEST_DATA"]) / name
 
 
-def _environment(changes):
+def environment_with(changes):
     """This process's, with `changes`; a value of None removes its variable."""
     merged = {**os.environ, "HF_HUB_OFFLINE": "1", **dict.fromkeys(SECRETS), **(changes or {})}
     return {name: value for name, value in merged.items() if value is not None}
@@ -35,7 +35,7 @@ def lockstep(*arguments, environment=None, stdin="", under=()):
     """Runs a command to its end."""
     return subprocess.run(
         [*map(str, under), binary(), *map(str, arguments)],
-        env=_environment(environment),
+        env=environment_with(environment),
         input=stdin,
         capture_output=True,
         encoding="utf-8",
@@ -47,7 +47,7 @@ def spawn(*arguments, environment=None, stderr=None, under=()):
     """Starts a command `under` a launcher, with a pipe from its standard output."""
     return subprocess.Popen(
         [*map(str, under), binary(), *map(str, arguments)],
-        env=_environment(environment),
+        env=environment_with(environment),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=stderr,
@@ -69,7 +69,7 @@ class Server:
             flag = "--" + name.replace("_", "-")
             flags += [flag] if value is True else [flag, value]
         # Killing a client of MPS can leave the GPU unusable for its other clients.
-        self._may_kill = "CUDA_MPS_PIPE_DIRECTORY" not in _environment(environment)
+        self._may_kill = "CUDA_MPS_PIPE_DIRECTORY" not in environment_with(environment)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._has_been_awaited = False
         self.client = None
