@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "worker/base/clock.h"
 #include "worker/base/log.h"
@@ -106,11 +107,25 @@ static size_t on_body(char *data, size_t size, size_t count, void *context) {
   return size;
 }
 
+// A release carries its libcurl, which knows only the place of the distribution that built it.
+static const char *find_system_bundle(void) {
+  static const char *const PLACES[] = {
+      "/etc/ssl/certs/ca-certificates.crt", // Debian, Ubuntu and Arch.
+      "/etc/pki/tls/certs/ca-bundle.crt",   // Red Hat and its relatives.
+      "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+      "/etc/ssl/ca-bundle.pem", // SUSE.
+  };
+  for (size_t i = 0; i < COUNT_OF(PLACES); i++)
+    if (access(PLACES[i], R_OK) == 0) return PLACES[i];
+  return NULL;
+}
+
 static void set_certificates(CURL *curl) {
   // The curl program reads these variables, but its library does not.
   const char *bundle = getenv("CURL_CA_BUNDLE"), *folder = getenv("SSL_CERT_DIR");
   if (!bundle || !*bundle) bundle = getenv("SSL_CERT_FILE");
-  if (bundle && *bundle) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle);
+  if (!bundle || !*bundle) bundle = find_system_bundle();
+  if (bundle) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle);
   if (folder && *folder) curl_easy_setopt(curl, CURLOPT_CAPATH, folder);
 }
 
