@@ -1,5 +1,6 @@
 """Whatever a group is doing, losing a rank ends all the others in seconds."""
 
+import contextlib
 import json
 import os
 import signal
@@ -114,18 +115,40 @@ def test_a_node_is_cut_off(node, phase, options, tmp_path):
             assert_fail_and_name("lost rank 0 at node0", nodes[2:], None)
 
 
-def test_a_rank_that_diverges_is_named_before_its_tokens_leave(model, tmp_path):
+@pytest.mark.parametrize("phase", ["loading"])
+@pytest.mark.parametrize("ranks", [[0], [3], [0, 1, 2, 3]], ids=["leader", "follower", "all"])
+def test_a_signal_while_loading_is_no_failure(ranks, phase, options):
+    with Cluster(**options) as cluster:
+        reach(phase, cluster)
+        for pid in [cluster.pids()[rank] for rank in ranks]:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
+        assert [node.wait() for node in cluster.nodes.values()] == [0, 0]
+        logs = "".join(node.log() for node in cluster.nodes.values())
+        assert "error" not in logs and "is up" not in logs
+
+
+def test_a_rank_that_freezes_as_the_group_stops_is_named(model):
+    with Cluster(model, 1, tp=2, rank_timeout=RANK_TIMEOUT_S) as cluster:
+        leader, pids = cluster.start(), cluster.pids()
+        cluster.freeze(pids[1])
+        leader.process.terminate()
+        assert seconds_until_gone(pids) < GRACE_S + RANK_TIMEOUT_S
+        assert_fail_and_name("rank 1 ", [leader], None)
+
+
+@pytest.mark.parametrize("rank", [0, 2], ids=["leader", "follower"])
+def test_a_rank_that_diverges_is_named_before_its_tokens_leave(rank, model, tmp_path):
     def corrupt_one_embedding(weights):  # Too little for the fingerprint to see.
         weights["model.embed_tokens.weight"][7, 0] += 0.001
 
     with Cluster(model, 3) as cluster:
-        cluster.launch(2, model=write_checkpoint(tmp_path, edit=corrupt_one_embedding))
-        cluster.launch(1)
-        leader = cluster.launch(0)
+        corrupt = write_checkpoint(tmp_path, edit=corrupt_one_embedding)
+        leader, *_ = [cluster.launch(i, model=corrupt if i == rank else model) for i in range(3)]
         leader.await_ready()
         assert len(leader.client.run(endless([1, 2], max_tokens=1)).ids) == 1
         code, details = failure(next, leader.client.start(endless([1, 7])))
-        diverged = f"rank 2 on {socket.gethostname()} has diverged"
+        diverged = f"rank {rank} on {socket.gethostname()} has diverged"
         assert code == StatusCode.UNAVAILABLE and diverged in details
         assert_fail_and_name(diverged, cluster.nodes.values(), None)
 

@@ -1,5 +1,6 @@
 """Who gets into a group, and what a wrong launch is told."""
 
+import os
 import random
 import signal
 import socket
@@ -83,6 +84,26 @@ def test_a_follower_that_waits_to_join_can_be_stopped(model):
         wait_until(lambda: "waiting" in follower.log())
 
 
+def test_a_signal_to_a_spawned_rank_that_waits_to_join_stops_its_node(model):
+    with Cluster(model, 2, tp=4) as cluster:
+        follower = cluster.launch(1)
+        wait_until(lambda: "rank 3: waiting" in follower.log())
+        os.kill(cluster.pids()[1], signal.SIGTERM)
+        assert follower.wait() == 0
+
+
+@pytest.mark.parametrize(
+    ("node", "number", "statuses"),
+    [(0, signal.SIGTERM, [0, 0]), (1, signal.SIGTERM, [0, 0]), (0, signal.SIGKILL, [-9, 1])],
+)
+def test_ranks_that_have_joined_end_together_while_one_is_missing(node, number, statuses, model):
+    with Cluster(model, 3) as cluster:
+        nodes = [cluster.launch(0), cluster.launch(1)]
+        wait_until(lambda: "for rank 2" in nodes[0].log())
+        nodes[node].process.send_signal(number)
+        assert [each.wait() for each in nodes] == statuses
+
+
 def nudge_a_layer(weights):
     weights["model.layers.1.mlp.down_proj.weight"] *= 1.001
 
@@ -124,6 +145,20 @@ def test_a_duplicate_rank_fails_a_launch(model):
         assert_all_fail(nodes, 2, f"there is already a rank 1, on {HOST}")
 
 
+def test_nodes_that_were_waiting_hear_of_a_mismatch(model):
+    with Cluster(model, 3) as cluster:
+        late = cluster.launch(2)
+        wait_until(lambda: "waiting" in late.log())
+        late.process.send_signal(signal.SIGSTOP)  # As if it were between two knocks.
+        try:
+            leader = cluster.launch(0)
+            code, cause = knock(cluster, hello(b"0.0.0", 1, 3), SECRET)
+        finally:
+            late.process.send_signal(signal.SIGCONT)
+        assert code == grpc.StatusCode.INVALID_ARGUMENT
+        assert_all_fail([leader, late], 2, cause)
+
+
 def test_a_timeout_names_who_is_missing(model):
     with Cluster(model, 5) as cluster:
         nodes = [cluster.launch(2), cluster.launch(0, join_timeout=3)]
@@ -157,7 +192,7 @@ def test_strangers_disturb_neither_joining_nor_serving(environment, model, ids_o
         cluster.launch(1)
         leader.await_ready()
         pester()
-        assert_all_fail([cluster.launch(1)], 2, "there is already a rank 1")
+        assert_all_fail([cluster.launch(1)], 2, f"led by pid {leader.process.pid} on {HOST}")
         assert sampled_ids("--server", leader.address) == ids_of_one_rank
 
 

@@ -2,12 +2,14 @@
 #include <errno.h>
 #include <semaphore.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "worker/api/monitor.h"
 #include "worker/base/clock.h"
 #include "worker/base/log.h"
+#include "worker/base/thread_pool.h"
 #include "worker/cli/access.h"
 #include "worker/cli/group.h"
 
@@ -32,21 +34,29 @@ static const struct option OPTIONS[] = {
 };
 
 static sem_t stop_signals;
-static volatile sig_atomic_t is_serving;
+static atomic_flag start_is_over =
+    ATOMIC_FLAG_INIT; // By a signal or by serving, whichever is first.
 
-// While loading there is nothing to drain, and the followers die with their leader.
 static void on_stop_signal(int number) {
   (void)number;
-  if (!is_serving) _exit(0);
   sem_post(&stop_signals);
 }
 
-static void catch_signals(void) {
+// While loading there is nothing to drain.
+static void *await_stop_signal(void *unused) {
+  while (sem_wait(&stop_signals) != 0) continue;
+  if (!atomic_flag_test_and_set(&start_is_over)) team_call_off();
+  return unused;
+}
+
+// Returns a thread that ends when it is time to drain.
+static pthread_t catch_signals(void) {
   sem_init(&stop_signals, 0, 0);
   struct sigaction action = {.sa_handler = on_stop_signal, .sa_flags = SA_RESTART};
   sigaction(SIGTERM, &action, NULL);
   sigaction(SIGINT, &action, NULL);
   signal(SIGPIPE, SIG_IGN);
+  return thread_start(await_stop_signal, NULL);
 }
 
 // Other hosts cannot dial a wildcard. They get the name by which the ranks have reached this host.
@@ -93,7 +103,6 @@ static void announce(const struct serve_options *own, struct group *group) {
   const char *address = rpc_server_address(group->team.server);
   struct error error;
   group->team.ready_path = own->ready_path;
-  is_serving = true;
   monitor_report(group->team.options.monitor, true, &group->service);
   if (own->ready_path && !write_ready_file(own->ready_path, address, public_host(group), &error))
     fatal("%s", error.message);
@@ -114,7 +123,7 @@ static void drain(const struct serve_options *own, struct group *group) {
 
 static bool lead(struct serve_options *own, const struct group_options *options, char **argv,
                  struct error *error) {
-  catch_signals();
+  pthread_t signal_thread = catch_signals();
   if (!access_read(&own->access, error) ||
       (own->ready_path && !clear_ready_file(own->ready_path, error)))
     return false;
@@ -127,9 +136,10 @@ static bool lead(struct serve_options *own, const struct group_options *options,
     rpc_server_free(server);
     return false;
   }
+  if (atomic_flag_test_and_set(&start_is_over)) team_call_off();
   group_serve(group, server);
   announce(own, group);
-  while (sem_wait(&stop_signals) != 0) continue;
+  pthread_join(signal_thread, NULL);
   drain(own, group);
   return group_stop(group, true, error);
 }

@@ -11,6 +11,24 @@
 
 static const double EXIT_WAIT_S = 20;
 
+// A process is in one team at most, which a signal has to find.
+static struct {
+  pthread_mutex_t lock;
+  struct team *team;
+} current = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void set_current(struct team *team) {
+  pthread_mutex_lock(&current.lock);
+  current.team = team;
+  pthread_mutex_unlock(&current.lock);
+}
+
+void team_call_off(void) {
+  pthread_mutex_lock(&current.lock); // For good, so that the team is not left meanwhile.
+  if (current.team) control_call_off(current.team->control);
+  _exit(0);
+}
+
 static bool find_token(struct group_options *options, struct error *error) {
   const struct launch *launch = &options->launch;
   char *token = options->cluster.secret;
@@ -79,6 +97,7 @@ bool team_form(struct team *team, const struct group_options *options, char **ar
   team->control = control_open(&control, error);
   if (!team->control) return false;
   fatal_set_last_words(speak_last_words, team);
+  set_current(team);
   int spawn_count = options->is_spawned ? 0 : launch->rank_count / launch->process_count - 1;
   if (spawn_count) {
     // Linux takes a wildcard for this host.
@@ -168,6 +187,7 @@ static void close_collective(struct collective *collective) {
 bool team_leave(struct team *team, bool succeeded, struct error *error) {
   if (team->is_whole && team->rank != 0) control_await_stop(team->control);
   fatal_set_last_words(NULL, NULL);
+  set_current(NULL);
   if (team->control) control_close(team->control);
   struct device *device = team->device;
   struct collective *collective = team->collective;
@@ -178,7 +198,8 @@ bool team_leave(struct team *team, bool succeeded, struct error *error) {
     device->close(device);
   }
   // Ranks that have not joined have not been told to stop.
-  bool clean = spawn_reap(&team->spawned, clock_now_s() + (team->is_whole ? EXIT_WAIT_S : 0));
+  double deadline_s = clock_now_s() + (team->is_whole ? EXIT_WAIT_S : 0);
+  bool clean = spawn_reap(&team->spawned, deadline_s, succeeded ? error : &(struct error){0});
   if (team->options.is_spawned && team->is_whole) exit(succeeded ? 0 : (int)error->kind);
-  return succeeded && (clean || error_failure(error, "a rank has not exited cleanly"));
+  return succeeded && clean;
 }

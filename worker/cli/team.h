@@ -42,6 +42,9 @@ void team_open_collective(struct team *team, size_t max_count);
 // Logs where this rank runs, and how it reaches the others.
 void team_log_rank(const struct team *team);
 
+// For any thread of the leader, at any point of the start: every rank exits with 0 at once.
+_Noreturn void team_call_off(void);
+
 // Closes all that is open, once the leader has said stop. Returns whether the command has
 // `succeeded` and the ranks that this one has spawned have exited cleanly. A spawned rank exits
 // instead, and leaves it to the launched ones to say what has gone wrong for all.

@@ -18,8 +18,12 @@ static bool check_hello(const struct control *control, const ControlMessage *mes
   if (message->kind_case != MESSAGE_KIND(HELLO)) return error_input(error, "expected a hello");
   const Lockstep__Control__Hello *hello = message->hello;
   uint32_t rank_count = (uint32_t)control->options.rank_count;
-  if (hello->version.len != strlen(LOCKSTEP_VERSION) ||
-      memcmp(hello->version.data, LOCKSTEP_VERSION, hello->version.len) != 0)
+  const struct member *self = &control->links[0].member;
+  if (control->missing_count == 0)
+    error_input(error, "a whole group has this port already, led by pid %d on %s; see --leader",
+                self->pid, self->host);
+  else if (hello->version.len != strlen(LOCKSTEP_VERSION) ||
+           memcmp(hello->version.data, LOCKSTEP_VERSION, hello->version.len) != 0)
     error_input(error, "it has version %.*s, and rank 0 has " LOCKSTEP_VERSION,
                 RPC_TEXT_ARGUMENTS(hello->version));
   else if (hello->rank_count != rank_count || hello->rank >= rank_count)
@@ -121,11 +125,13 @@ static bool await_followers(struct control *control, const struct spawned *spawn
 bool admission_await(struct control *control, const struct spawned *spawned, struct error *error) {
   pthread_mutex_lock(&control->lock);
   bool is_whole = await_followers(control, spawned, error);
-  control->stopping = !is_whole;
+  control->stopping |= !is_whole;
   pthread_mutex_unlock(&control->lock);
-  if (!is_whole)
-    rpc_server_refuse_all(control->server,
-                          error->kind == ERROR_INPUT ? RPC_INVALID_ARGUMENT : RPC_INTERNAL,
-                          error->message);
-  return is_whole;
+  if (is_whole) return true;
+  rpc_server_refuse_all(control->server,
+                        error->kind == ERROR_INPUT ? RPC_INVALID_ARGUMENT : RPC_INTERNAL,
+                        error->message);
+  // A follower that is between two knocks would otherwise wait out its --join-timeout.
+  clock_sleep_s(2 * JOIN_MAX_PAUSE_S);
+  return false;
 }

@@ -41,7 +41,7 @@ enum control_order { ORDER_LAUNCH, ORDER_COLLECT, ORDER_STOP };
 struct control;
 
 // A follower calls this before it starts any thread. Once it is open, it passes SIGINT and SIGTERM
-// on to the leader and steps on, so that the group can drain. Until all have joined, it just exits.
+// on to the leader and steps on, so that the group can drain. Until it has joined, it just exits.
 void control_hold_stop_signals(void);
 
 // The leader starts to listen. Returns NULL on error.
@@ -52,6 +52,10 @@ bool control_join(struct control *control, const struct spawned *spawned, struct
 
 // The leader says stop and waits briefly for its followers to leave. A follower leaves.
 void control_close(struct control *control);
+
+// The leader has its followers exit with 0, whatever they are doing, and waits briefly for that.
+// Any thread may call it, and then exits too.
+void control_call_off(struct control *control);
 
 // See struct transport; `context` is a struct control.
 void control_gather(void *context, const void *own, size_t bytes, void *all);

@@ -6,7 +6,7 @@
 #include "worker/base/version.h"
 #include "worker/control/link.h"
 
-static const double FIRST_PAUSE_S = 0.02, MAX_PAUSE_S = 0.5;
+static const double FIRST_PAUSE_S = 0.02;
 
 static void on_message(void *context, struct rpc_call *call, void *incoming) {
   struct link *leader = context;
@@ -112,7 +112,7 @@ bool joining_await(struct control *control, const struct spawned *spawned, struc
       notice_s *= 2;
     }
     clock_sleep_s(pause_s);
-    pause_s = fmin(2 * pause_s, MAX_PAUSE_S);
+    pause_s = fmin(2 * pause_s, JOIN_MAX_PAUSE_S);
   }
   return false;
 }

@@ -4,6 +4,8 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "worker/base/thread_pool.h"
+
 struct rpc_options link_rpc_options(const struct control *control) {
   return (struct rpc_options){.thread_count = 1,
                               .max_message_bytes = INT_MAX,
@@ -18,24 +20,44 @@ static char *name_of(const struct link *link) {
   return string_format("rank %d on %s (pid %d)", link->rank, link->member.host, link->member.pid);
 }
 
-void link_on_message(void *context, struct rpc_call *call, void *incoming) {
-  (void)call;
-  struct link *link = context;
+static void *die(void *why) {
+  fatal("%s", (char *)why);
+}
+
+// The polling thread must live on: last words wait behind any message that it has yet to see off.
+static void fail(struct control *control, char *why) {
+  if (control->has_failed)
+    free(why);
+  else
+    thread_start(die, why);
+  control->has_failed = true;
+}
+
+static void enqueue(struct link *link, ControlMessage *message) {
   struct control *control = link->control;
-  ControlMessage *message = incoming;
-  if (message->kind_case == MESSAGE_KIND(FAILURE))
-    fatal("%s has failed: %.*s", name_of(link), RPC_TEXT_ARGUMENTS(message->failure));
-  if (message->kind_case == MESSAGE_KIND(STOP_SIGNAL)) {
-    kill(getpid(), SIGTERM);
-    rpc_message_free(message);
-    return;
-  }
   pthread_mutex_lock(&control->lock);
   control->stopping |= message->kind_case == MESSAGE_KIND(STOP);
   enum lane lane = message->kind_case == MESSAGE_KIND(DATA) ? LANE_DATA : LANE_STEPS;
   array_push(&link->lanes[lane], message);
   pthread_mutex_unlock(&control->lock);
   pthread_cond_broadcast(&control->changed);
+}
+
+void link_on_message(void *context, struct rpc_call *call, void *incoming) {
+  (void)call;
+  struct link *link = context;
+  ControlMessage *message = incoming;
+  if (message->kind_case == MESSAGE_KIND(FAILURE)) {
+    fail(link->control,
+         string_format("%s has failed: %.*s", name_of(link), RPC_TEXT_ARGUMENTS(message->failure)));
+  } else if (message->kind_case == MESSAGE_KIND(STOP_SIGNAL)) {
+    if (link->rank == 0) _exit(0);
+    kill(getpid(), SIGTERM);
+  } else {
+    enqueue(link, message);
+    return;
+  }
+  rpc_message_free(message);
 }
 
 void link_on_close(void *context, struct rpc_call *call, enum rpc_code code, const char *why) {
@@ -48,8 +70,8 @@ void link_on_close(void *context, struct rpc_call *call, enum rpc_code code, con
   pthread_cond_broadcast(&control->changed);
   pthread_mutex_unlock(&control->lock);
   if (expected) return;
-  fatal("lost %s: it has exited, or was silent for %g s%s%s", name_of(link),
-        control->options.rank_timeout_s, *why ? ": " : "", why);
+  fail(control, string_format("lost %s: it has exited, or was silent for %g s%s%s", name_of(link),
+                              control->options.rank_timeout_s, *why ? ": " : "", why));
 }
 
 ControlMessage *link_receive(struct link *link, enum lane lane) {
@@ -57,7 +79,7 @@ ControlMessage *link_receive(struct link *link, enum lane lane) {
   pthread_mutex_lock(&control->lock);
   while (link->lanes[lane].count == 0) {
     // Nothing follows a stop. The leader has given up on the start, and it says why.
-    if (control->stopping) _exit(ERROR_FAILURE);
+    if (control->stopping && link->rank == 0) _exit(ERROR_FAILURE);
     pthread_cond_wait(&control->changed, &control->lock);
   }
   ControlMessage **waiting = link->lanes[lane].items, *message = waiting[0];

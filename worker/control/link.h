@@ -15,6 +15,7 @@ typedef Lockstep__Control__Message ControlMessage;
 // A wait to join is logged after this long, and again each time that it has doubled.
 #define JOIN_NOTICE_S 2.0
 #define JOIN_POLL_S 0.05
+#define JOIN_MAX_PAUSE_S 0.5 // Between a follower's knocks.
 
 // A CPU rank's sums for one step can overtake its acknowledgement of the step before.
 enum lane { LANE_DATA, LANE_STEPS, LANE_COUNT };
@@ -34,6 +35,7 @@ struct control {
   struct rpc_server *server;   // The leader's.
   struct rpc_channel *channel; // A follower's.
   pthread_t signal_thread;     // A follower's.
+  bool has_failed;             // The polling thread's.
 
   pthread_mutex_t lock; // Guards the rest.
   pthread_cond_t changed;

@@ -6,7 +6,7 @@
 #include "worker/base/thread_pool.h"
 #include "worker/control/link.h"
 
-static const double LEAVE_WAIT_S = 5, LAST_WORDS_WAIT_S = 0.2;
+static const double LEAVE_WAIT_S = 5, CALL_OFF_WAIT_S = 1, LAST_WORDS_WAIT_S = 0.2;
 
 static sigset_t stop_signals(void) {
   sigset_t signals;
@@ -26,7 +26,7 @@ static void *pass_signals_on(void *argument) {
   sigset_t signals = stop_signals();
   for (int number; sigwait(&signals, &number) == 0;) {
     pthread_mutex_lock(&control->lock);
-    bool stopping = control->stopping, has_joined = control->missing_count == 0;
+    bool stopping = control->stopping, has_joined = control->is_admitted;
     pthread_mutex_unlock(&control->lock);
     if (stopping) break;
     if (!has_joined) _exit(0);
@@ -71,13 +71,19 @@ void control_report_failure(struct control *control, const char *why) {
   message.kind_case = MESSAGE_KIND(FAILURE);
   message.failure = rpc_text(why);
   link_send_to_all(control, &message);
-  // The polling thread may be the one that is failing, so there is no reply to wait for.
   clock_sleep_s(LAST_WORDS_WAIT_S);
 }
 
-static void dismiss_followers(struct control *control) {
-  link_send_empty_to_all(control, MESSAGE_KIND(STOP));
-  double deadline_s = clock_now_s() + LEAVE_WAIT_S;
+static void expect_ranks_to_leave(struct control *control) {
+  pthread_mutex_lock(&control->lock);
+  control->stopping = true;
+  pthread_mutex_unlock(&control->lock);
+}
+
+static void dismiss_followers(struct control *control, Lockstep__Control__Message__KindCase word,
+                              double wait_s) {
+  link_send_empty_to_all(control, word);
+  double deadline_s = clock_now_s() + wait_s;
   pthread_mutex_lock(&control->lock);
   for (int rank = 1; rank < control->options.rank_count; rank++)
     while (control->links[rank].call && !control->links[rank].closed &&
@@ -86,16 +92,19 @@ static void dismiss_followers(struct control *control) {
   pthread_mutex_unlock(&control->lock);
 }
 
+void control_call_off(struct control *control) {
+  expect_ranks_to_leave(control);
+  dismiss_followers(control, MESSAGE_KIND(STOP_SIGNAL), CALL_OFF_WAIT_S);
+}
+
 void control_close(struct control *control) {
-  pthread_mutex_lock(&control->lock);
-  control->stopping = true;
-  pthread_mutex_unlock(&control->lock);
+  expect_ranks_to_leave(control);
   if (control->options.rank != 0) {
     // NOLINTNEXTLINE(bugprone-bad-signal-to-kill-thread,cert-pos44-c): it waits for this signal.
     pthread_kill(control->signal_thread, SIGTERM);
     pthread_join(control->signal_thread, NULL);
   }
-  if (control->server) dismiss_followers(control);
+  if (control->server) dismiss_followers(control, MESSAGE_KIND(STOP), LEAVE_WAIT_S);
   int rank_count = control->options.rank_count;
   for (int rank = 0; rank < rank_count; rank++)
     if (control->links[rank].call) rpc_call_release(control->links[rank].call);

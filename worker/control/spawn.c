@@ -52,6 +52,7 @@ bool spawn_check(const struct spawned *spawned, struct error *error) {
     waitid(P_PID, (id_t)spawned->items[i].pid, &end, WEXITED | WNOHANG | WNOWAIT);
     if (!end.si_pid) continue;
     bool has_exited = end.si_code == CLD_EXITED;
+    if (has_exited && end.si_status == 0) return kill(getpid(), SIGTERM) == 0;
     return (has_exited && end.si_status == ERROR_INPUT ? error_input : error_failure)(
         error, "rank %d has ended before the group was whole, with %s %d", spawned->items[i].rank,
         has_exited ? "status" : "signal", end.si_status);
@@ -59,16 +60,24 @@ bool spawn_check(const struct spawned *spawned, struct error *error) {
   return true;
 }
 
-bool spawn_reap(struct spawned *spawned, double deadline_s) {
-  bool clean = true;
-  for (size_t i = 0; i < spawned->count; i++) {
-    int status = 0;
-    while (waitpid(spawned->items[i].pid, &status, WNOHANG) == 0) {
-      if (clock_now_s() > deadline_s) kill(spawned->items[i].pid, SIGKILL);
-      clock_sleep_s(REAP_PERIOD_S);
-    }
-    clean &= status == 0;
+static bool reap_one(struct spawned_rank child, double deadline_s, struct error *error) {
+  int status = 0;
+  pid_t changed;
+  while (!(changed = waitpid(child.pid, &status, WNOHANG | WUNTRACED)) &&
+         clock_now_s() < deadline_s)
+    clock_sleep_s(REAP_PERIOD_S);
+  if (!changed || WIFSTOPPED(status)) {
+    kill(child.pid, SIGKILL);
+    waitpid(child.pid, NULL, 0);
+    return error_failure(error, "rank %d did not exit with the group, and was killed", child.rank);
   }
+  return status == 0 || error_failure(error, "rank %d has not exited cleanly", child.rank);
+}
+
+bool spawn_reap(struct spawned *spawned, double deadline_s, struct error *error) {
+  bool clean = true;
+  for (size_t i = 0; i < spawned->count; i++)
+    clean &= reap_one(spawned->items[i], deadline_s, error);
   array_free(spawned);
   return clean;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "worker/base/array.h"
+#include "worker/base/error.h"
 
 // What a spawned rank is told.
 struct spawn_order {
@@ -20,12 +21,12 @@ struct spawned ARRAY_OF(struct spawned_rank);
 // does.
 void spawn_ranks(struct spawned *spawned, char **argv, int count, struct spawn_order order);
 
-// Fails if one has exited.
+// Fails if one has failed. One that has been told to stop becomes a SIGTERM to this process.
 bool spawn_check(const struct spawned *spawned, struct error *error);
 
-// Waits for them to exit, and kills those that have not by the deadline. True if all exited by
-// themselves with status 0.
-bool spawn_reap(struct spawned *spawned, double deadline_s);
+// Waits for them to exit, and kills those that are frozen or have not by the deadline. Fails unless
+// all exited by themselves with status 0.
+bool spawn_reap(struct spawned *spawned, double deadline_s, struct error *error);
 
 // Whether this process is a spawned rank, and if so, its order.
 bool spawn_read_order(struct spawn_order *order);

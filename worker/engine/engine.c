@@ -33,13 +33,23 @@ static void record_work(struct engine *engine, int rank, uint64_t graph_replays,
   pthread_mutex_unlock(&engine->lock);
 }
 
-static void check_follower(struct engine *engine, int rank, const struct step_result *result) {
-  struct acknowledgement theirs = control_await_acknowledgement(engine->control, rank);
-  ASSERT(theirs.number == result->number);
-  if (theirs.checksum != result->checksum)
-    fatal("rank %d on %s has diverged from rank 0 at step %llu", rank,
-          control_member(engine->control, rank)->host, (unsigned long long)result->number);
-  record_work(engine, rank, theirs.graph_replays, theirs.step_time_s);
+// Blames rank 0 if most ranks agree on another result, and else the first that differs from it.
+static void check_followers(struct engine *engine, const struct step_result *result) {
+  int rank_count = engine->options.rank_count, dissenter = 0, dissent_count = 0;
+  uint64_t dissent = 0;
+  for (int rank = 1; rank < rank_count; rank++) {
+    struct acknowledgement theirs = control_await_acknowledgement(engine->control, rank);
+    ASSERT(theirs.number == result->number);
+    record_work(engine, rank, theirs.graph_replays, theirs.step_time_s);
+    if (theirs.checksum == result->checksum) continue;
+    if (!dissenter) dissenter = rank, dissent = theirs.checksum;
+    dissent_count += theirs.checksum == dissent;
+  }
+  if (!dissenter) return;
+  int blamed = 2 * dissent_count > rank_count ? 0 : dissenter;
+  fatal("rank %d on %s has diverged from %s at step %llu", blamed,
+        control_member(engine->control, blamed)->host, blamed ? "rank 0" : "the others",
+        (unsigned long long)result->number);
 }
 
 // No token leaves until every rank has agreed with it.
@@ -47,8 +57,7 @@ static void collect(struct engine *engine) {
   struct step_result result = rank_collect(engine->rank);
   record_work(engine, 0, rank_counters(engine->rank).graph_replays,
               step_timer_collect(&engine->timer));
-  for (int rank = 1; rank < engine->options.rank_count; rank++)
-    check_follower(engine, rank, &result);
+  check_followers(engine, &result);
   pthread_mutex_lock(&engine->lock);
   engine->steps++;
   pthread_mutex_unlock(&engine->lock);
