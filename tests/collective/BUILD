@@ -8,7 +8,7 @@ cuda_objects(
         "//kernels:cuda_headers",
     ],
     tags = ["manual"],
-    )
+)
 
 cc_test(
     name = "peer_test",
