@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.client import LENGTH
+from tests.support.client import LENGTH, STOP
 from tests.support.program import Group, public_data
 
 
@@ -24,3 +24,11 @@ def test_text_reads_on_from_a_prompt_across_a_space():
     with Group(model) as group:
         completion = group.client.generate("Once upon a", max_tokens=12, temperature=0)
     assert completion.text.startswith(" time, there was a little girl")
+
+
+def test_a_stop_string_of_byte_tokens_ends_on_its_own_token():
+    with Group(public_data("stories260K")) as group:
+        completion = group.client.generate("Once upon a time", temperature=0, stop=["\n"])
+        assert group.client.detokenize(completion.ids).endswith(" too high.\n")
+    assert completion.text.endswith(" too high.")
+    assert completion.finish_reason == STOP

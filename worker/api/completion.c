@@ -29,6 +29,7 @@ struct completion *completion_create(const struct service *service, struct reque
         detokenizer_create(service->tokenizer, request->prompt.items, request->prompt.count,
                            text_kind == TEXT_WITH_SPECIAL_TOKENS);
   completion->stop_filter = stop_filter_create();
+  if (completion->detokenizer) detokenizer_watch(completion->detokenizer, completion->stop_filter);
   for (size_t i = 0; i < message->n_stop; i++)
     stop_filter_add(completion->stop_filter, (const char *)message->stop[i].data,
                     message->stop[i].len);
