@@ -26,6 +26,14 @@ bool file_read_stream(FILE *stream, size_t max_bytes, struct bytes *contents, st
   return true;
 }
 
+bool file_read(const char *path, size_t max_bytes, struct bytes *contents, struct error *error) {
+  FILE *stream = fopen(path, "rbe");
+  if (!stream) return error_input(error, "%s", strerror(errno));
+  bool read = file_read_stream(stream, max_bytes, contents, error);
+  fclose(stream);
+  return read;
+}
+
 static bool starts_with(const char *text, size_t size, const char *prefix) {
   return size >= strlen(prefix) && memcmp(text, prefix, strlen(prefix)) == 0;
 }
@@ -86,13 +94,9 @@ json_t *file_read_json(const char *folder, const char *name, size_t max_bytes,
   char *path = string_format("%s/%s", folder, name);
   struct bytes contents = {0};
   json_t *root = NULL;
-  FILE *stream = fopen(path, "rbe");
-  if (!stream)
-    error_input(error, "%s", strerror(errno));
-  else if (file_read_stream(stream, max_bytes, &contents, error))
+  if (file_read(path, max_bytes, &contents, error))
     root = file_parse_json(contents.items, contents.count, error);
   if (!root) error_prefix(error, "%s", path);
-  if (stream) fclose(stream);
   array_free(&contents);
   free(path);
   return root;

@@ -10,7 +10,8 @@
 // Whether `folder` has an entry `name`, be it only a dangling link.
 bool file_exists(const char *folder, const char *name);
 
-// Appends the rest of `stream` to `contents`, refusing more than `max_bytes`.
+// Both append to `contents`, and refuse more than `max_bytes`. An error does not name the file.
+bool file_read(const char *path, size_t max_bytes, struct bytes *contents, struct error *error);
 bool file_read_stream(FILE *stream, size_t max_bytes, struct bytes *contents, struct error *error);
 
 // Parses a JSON object. A byte-order mark and \u0000 are accepted. Every number is read as a real,

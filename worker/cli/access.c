@@ -1,7 +1,6 @@
 #include "worker/cli/access.h"
 
 #include <ctype.h>
-#include <errno.h>
 
 #include "worker/base/file.h"
 
@@ -59,12 +58,9 @@ static bool read_secret(struct access *access, struct error *error) {
     return !text || !*text || take(access, text, strlen(text), error) ||
            error_prefix(error, "%s", access->variable);
   }
-  FILE *file = fopen(path, "rbe");
-  if (!file) return error_input(error, "%s %s: %s", option, path, strerror(errno));
   struct bytes contents = {0};
-  bool read = file_read_stream(file, (size_t)2 * SECRET_MAX_BYTES, &contents, error) &&
+  bool read = file_read(path, (size_t)2 * SECRET_MAX_BYTES, &contents, error) &&
               take(access, contents.items, contents.count, error);
-  fclose(file);
   array_free(&contents);
   return read || error_prefix(error, "%s %s", option, path);
 }

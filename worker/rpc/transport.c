@@ -1,6 +1,5 @@
 #include "worker/rpc/transport.h"
 
-#include <errno.h>
 #include <grpc/grpc_security.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
@@ -22,10 +21,7 @@ static void pem_free(struct pem *pem) {
 }
 
 static bool read_text(const char *path, struct bytes *text, struct error *error) {
-  FILE *file = fopen(path, "rbe");
-  if (!file) return error_input(error, "%s: %s", path, strerror(errno));
-  bool read = file_read_stream(file, MAX_PEM_BYTES, text, error);
-  fclose(file);
+  bool read = file_read(path, MAX_PEM_BYTES, text, error);
   array_push(text, '\0');
   return read || error_prefix(error, "%s", path);
 }
