@@ -43,8 +43,7 @@ bool client_open(struct client *client, char **argv, struct error *error) {
                                 .max_message_bytes = MAX_REPLY_BYTES,
                                 .peer_timeout_s = SERVER_TIMEOUT_S,
                                 .secret = access_secret_or_null(&client->access),
-                                .tls = client->access.tls,
-                                .bypasses_proxy = true};
+                                .tls = client->access.tls};
   client->channel = rpc_channel_open(client->server, options, error);
   return client->channel || client_close(client, false, error);
 }

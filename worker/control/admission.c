@@ -22,8 +22,7 @@ static bool check_hello(const struct control *control, const ControlMessage *mes
   if (control->missing_count == 0)
     error_input(error, "a whole group has this port already, led by pid %d on %s; see --leader",
                 self->pid, self->host);
-  else if (hello->version.len != strlen(LOCKSTEP_VERSION) ||
-           memcmp(hello->version.data, LOCKSTEP_VERSION, hello->version.len) != 0)
+  else if (!rpc_text_is(hello->version, LOCKSTEP_VERSION))
     error_input(error, "it has version %.*s, and rank 0 has " LOCKSTEP_VERSION,
                 RPC_TEXT_ARGUMENTS(hello->version));
   else if (hello->rank_count != rank_count || hello->rank >= rank_count)

@@ -9,7 +9,6 @@
 #include "worker/base/numbers.h"
 #include "worker/base/thread_pool.h"
 
-enum { MAX_PORT = 65535 };
 // Below the ports that Linux hands out by itself. A job's first steps get ports of their own.
 enum { SLURM_FIRST_PORT = 20000, SLURM_PORT_COUNT = 9000, SLURM_PORTS_PER_JOB = 17 };
 static const double PARENT_POLL_S = 0.5;
@@ -105,7 +104,7 @@ static void copy_first_slurm_host(const char *list, char host[HOST_NAME_BYTES]) 
 static bool find_default_port(const struct launcher *launcher, int *port, struct error *error) {
   *port = LAUNCH_DEFAULT_PORT;
   if (variable("MASTER_PORT")) { // Which torchrun itself holds.
-    if (!read_integer("MASTER_PORT", variable("MASTER_PORT"), 1, MAX_PORT - 1, port, error))
+    if (!read_integer("MASTER_PORT", variable("MASTER_PORT"), 1, RPC_MAX_PORT - 1, port, error))
       return false;
     ++*port;
   } else if (is_slurm(launcher) && variable("SLURM_JOB_ID") && variable("SLURM_STEP_ID")) {
@@ -126,7 +125,7 @@ static bool read_address(const char *name, const char *text, char host[HOST_NAME
   if (size == 0 || size > HOST_NAME_BYTES - 3 || strpbrk(text, "/ "))
     return error_input(error, "%s is '%s', not HOST or HOST:PORT", name, text);
   snprintf(host, HOST_NAME_BYTES, is_bare_ipv6 ? "[%.*s]" : "%.*s", size, text);
-  return !has_port || read_integer("its port", colon + 1, 1, MAX_PORT, port, error) ||
+  return !has_port || read_integer("its port", colon + 1, 1, RPC_MAX_PORT, port, error) ||
          error_prefix(error, "%s", name);
 }
 

@@ -11,7 +11,6 @@ struct rpc_options link_rpc_options(const struct control *control) {
                               .max_message_bytes = INT_MAX,
                               .peer_timeout_s = control->options.rank_timeout_s,
                               .secret = control->options.token,
-                              .bypasses_proxy = true,
                               .tls = control->options.tls};
 }
 

@@ -1,44 +1,10 @@
 #include "worker/rpc/poller.h"
 
 #include <grpc/support/log.h>
-#include <limits.h>
 #include <math.h>
 
 #include "worker/base/clock.h"
 #include "worker/base/thread_pool.h"
-
-enum { MIN_PING_INTERVAL_MS = 10, RECONNECT_MS = 100, MAX_RECONNECT_MS = 1000 };
-
-static void add_argument(grpc_channel_args *arguments, const char *key, double value) {
-  ASSERT(arguments->num_args < RPC_MAX_ARGUMENTS);
-  arguments->args[arguments->num_args++] = (grpc_arg){
-      .type = GRPC_ARG_INTEGER, .key = (char *)key, .value.integer = (int)fmin(value, INT_MAX)};
-}
-
-grpc_channel_args rpc_arguments(const struct rpc_options *options,
-                                grpc_arg storage[RPC_MAX_ARGUMENTS]) {
-  grpc_channel_args arguments = {.args = storage};
-  add_argument(&arguments, GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, options->max_message_bytes);
-  // With it, a second server would silently share the port.
-  add_argument(&arguments, GRPC_ARG_ALLOW_REUSEPORT, false);
-  add_argument(&arguments, GRPC_ARG_ENABLE_HTTP_PROXY, !options->bypasses_proxy);
-  add_argument(&arguments, GRPC_ARG_ENABLE_RETRIES, false);
-  add_argument(&arguments, GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, RECONNECT_MS);
-  add_argument(&arguments, GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, MAX_RECONNECT_MS);
-  // Peers and gateways may ping a connection that is otherwise idle, as often as they like.
-  add_argument(&arguments, GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, true);
-  add_argument(&arguments, GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  add_argument(&arguments, GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
-  add_argument(&arguments, GRPC_ARG_HTTP2_MIN_SENT_PING_INTERVAL_WITHOUT_DATA_MS,
-               MIN_PING_INTERVAL_MS);
-  add_argument(&arguments, GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
-               MIN_PING_INTERVAL_MS);
-  if (options->peer_timeout_s > 0) {
-    add_argument(&arguments, GRPC_ARG_KEEPALIVE_TIME_MS, options->peer_timeout_s * 200);
-    add_argument(&arguments, GRPC_ARG_KEEPALIVE_TIMEOUT_MS, options->peer_timeout_s * 800);
-  }
-  return arguments;
-}
 
 gpr_timespec rpc_deadline(double deadline_s) {
   if (isinf(deadline_s)) return gpr_inf_future(GPR_CLOCK_MONOTONIC);

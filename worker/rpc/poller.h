@@ -60,11 +60,6 @@ struct rpc_call {
   struct rpc_event on_headers, on_received, on_sent, on_finished, on_woken, on_status;
 };
 
-// The arguments of a server or channel, which point into `storage`.
-enum { RPC_MAX_ARGUMENTS = 16 };
-grpc_channel_args rpc_arguments(const struct rpc_options *options,
-                                grpc_arg storage[RPC_MAX_ARGUMENTS]);
-
 // A clock_now_s time, or INFINITY, as gRPC wants it.
 gpr_timespec rpc_deadline(double deadline_s);
 

@@ -68,11 +68,12 @@ struct rpc_tls {
 struct rpc_options {
   int thread_count;
   int max_message_bytes; // Of those that arrive.
-  double peer_timeout_s; // A peer that is silent for this long is lost; 0 for never.
+  double peer_timeout_s; // A peer that is silent for this long is lost.
   const char *secret;    // Sent or required as `authorization: Bearer SECRET`; NULL for none.
-  bool bypasses_proxy;   // Ignores http_proxy and its like.
   struct rpc_tls tls;
 };
+
+enum { RPC_MAX_PORT = 65535 };
 
 // Refuses all but HOST:PORT. gRPC would take a missing port for 443, and a URL for a host's name.
 bool rpc_check_address(const char *address, struct error *error);
@@ -97,7 +98,7 @@ void rpc_server_await_open_calls(struct rpc_server *server, double deadline_s);
 // Cancels what is still open, and waits until every call has been released.
 void rpc_server_free(struct rpc_server *server);
 
-// Connects on the first call. Returns NULL on error.
+// Connects on the first call, never through a proxy. Returns NULL on error.
 struct rpc_channel *rpc_channel_open(const char *address, struct rpc_options options,
                                      struct error *error);
 // Starts a call with its first message, and holds it for the caller. The timeout may be INFINITY.

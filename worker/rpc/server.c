@@ -5,7 +5,6 @@
 #include "worker/base/clock.h"
 #include "worker/rpc/transport.h"
 
-enum { MAX_PORT = 65535 };
 static const double REFUSAL_WAIT_S = 0.5;
 
 enum phase { PHASE_STARTING, PHASE_SERVING, PHASE_DRAINING, PHASE_REFUSING };
@@ -30,7 +29,7 @@ bool rpc_check_address(const char *address, struct error *error) {
   const char *colon = strrchr(address, ':'), *port = colon ? colon + 1 : "";
   bool has_host = colon != address && !strchr(address, '/');
   bool has_port =
-      *port && strspn(port, "0123456789") == strlen(port) && strtol(port, NULL, 10) <= MAX_PORT;
+      *port && strspn(port, "0123456789") == strlen(port) && strtol(port, NULL, 10) <= RPC_MAX_PORT;
   return (has_host && has_port) ||
          error_input(error, "'%s' is not HOST:PORT, such as 127.0.0.1:50051 or [::1]:50051",
                      address);
@@ -105,8 +104,8 @@ struct rpc_server *rpc_server_bind(const char *address, struct rpc_options optio
   if (!rpc_check_address(address, error)) return NULL;
   struct rpc_server *server = NEW(struct rpc_server, 1);
   rpc_poller_start(&server->poller, options);
-  grpc_arg storage[RPC_MAX_ARGUMENTS];
-  grpc_channel_args arguments = rpc_arguments(&options, storage);
+  grpc_arg storage[TRANSPORT_MAX_ARGUMENTS];
+  grpc_channel_args arguments = transport_arguments(&options, storage);
   server->grpc = grpc_server_create(&arguments, NULL);
   grpc_server_register_completion_queue(server->grpc, server->poller.queue, NULL);
   int port = transport_add_port(server->grpc, address, options.tls, error);

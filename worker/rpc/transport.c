@@ -1,12 +1,45 @@
 #include "worker/rpc/transport.h"
 
 #include <grpc/grpc_security.h>
+#include <limits.h>
+#include <math.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
 #include "worker/base/file.h"
 
 enum { MAX_PEM_BYTES = 16 << 20, NAME_BYTES = 256 };
+enum { MIN_PING_INTERVAL_MS = 10, RECONNECT_MS = 100, MAX_RECONNECT_MS = 1000 };
+
+static void add_argument(grpc_channel_args *arguments, const char *key, double value) {
+  ASSERT(arguments->num_args < TRANSPORT_MAX_ARGUMENTS);
+  arguments->args[arguments->num_args++] = (grpc_arg){
+      .type = GRPC_ARG_INTEGER, .key = (char *)key, .value.integer = (int)fmin(value, INT_MAX)};
+}
+
+grpc_channel_args transport_arguments(const struct rpc_options *options,
+                                      grpc_arg storage[TRANSPORT_MAX_ARGUMENTS]) {
+  grpc_channel_args arguments = {.args = storage};
+  add_argument(&arguments, GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, options->max_message_bytes);
+  // With it, a second server would silently share the port.
+  add_argument(&arguments, GRPC_ARG_ALLOW_REUSEPORT, false);
+  add_argument(&arguments, GRPC_ARG_ENABLE_HTTP_PROXY, false);
+  add_argument(&arguments, GRPC_ARG_ENABLE_RETRIES, false);
+  add_argument(&arguments, GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, RECONNECT_MS);
+  add_argument(&arguments, GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, MAX_RECONNECT_MS);
+  // Peers and gateways may ping a connection that is otherwise idle, as often as they like.
+  add_argument(&arguments, GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, true);
+  add_argument(&arguments, GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  add_argument(&arguments, GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+  add_argument(&arguments, GRPC_ARG_HTTP2_MIN_SENT_PING_INTERVAL_WITHOUT_DATA_MS,
+               MIN_PING_INTERVAL_MS);
+  add_argument(&arguments, GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
+               MIN_PING_INTERVAL_MS);
+  // A ping goes out after a fifth of the timeout, and has the rest to be answered.
+  add_argument(&arguments, GRPC_ARG_KEEPALIVE_TIME_MS, options->peer_timeout_s * 200);
+  add_argument(&arguments, GRPC_ARG_KEEPALIVE_TIMEOUT_MS, options->peer_timeout_s * 800);
+  return arguments;
+}
 
 // gRPC would only say that it cannot bind or connect, so OpenSSL reads the files first.
 struct pem {
@@ -128,8 +161,8 @@ static void find_name(X509 *certificate, char name[NAME_BYTES]) {
 
 grpc_channel *transport_create_channel(const char *address, const struct rpc_options *options,
                                        struct error *error) {
-  grpc_arg storage[RPC_MAX_ARGUMENTS + 1];
-  grpc_channel_args arguments = rpc_arguments(options, storage);
+  grpc_arg storage[TRANSPORT_MAX_ARGUMENTS + 1];
+  grpc_channel_args arguments = transport_arguments(options, storage);
   struct rpc_tls tls = options->tls;
   if (!tls.is_on) return create_plain_channel(address, &arguments);
 
