@@ -3,7 +3,8 @@ load("//tools/bazel_rules:proto.bzl", "proto_c_library", "proto_descriptor_libra
 package(default_visibility = [
     "//tests:__subpackages__",
     "//worker/api:__pkg__",
-    "//worker/rpc:__pkg__",
+    "//worker/cli:__pkg__",
+    "//worker/control:__pkg__",
 ])
 
 exports_files([

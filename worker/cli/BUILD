@@ -8,6 +8,7 @@ cc_library(
     deps = [
         "//collective",
         "//kernels",
+        "//proto:inference",
         "//worker/api",
         "//worker/base",
         "//worker/control",
@@ -16,7 +17,9 @@ cc_library(
         "//worker/rank",
         "//worker/request",
         "//worker/rpc",
+        "//worker/step",
         "//worker/text",
+        "@system//:jansson",
     ],
     alwayslink = True,
 )

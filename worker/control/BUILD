@@ -8,6 +8,7 @@ cc_library(
         "//worker/engine:__pkg__",
     ],
     deps = [
+        "//proto:control",
         "//worker/base",
         "//worker/rpc",
         "//worker/step",

@@ -9,10 +9,9 @@ cc_library(
         "//worker/control:__pkg__",
     ],
     deps = [
-        "//proto:control",
-        "//proto:inference",
         "//worker/base",
         "@system//:crypto",
         "@system//:grpc",
+        "@system//:protobuf_c",
     ],
 )
