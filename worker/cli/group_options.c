@@ -7,7 +7,7 @@
 
 #define AT(field) offsetof(struct group_options, field)
 
-enum { DAY_S = 86400, MAX_PREFILL_TOKENS = 16384 };
+enum { MAX_PREFILL_TOKENS = 16384 };
 
 // Places in the table.
 enum { FIRST_CLUSTER_OPTION = 9, TEAM_OPTION_COUNT = 12 };
@@ -18,11 +18,11 @@ static const struct option OPTIONS[] = {
     {"--device", "auto|cuda|cpu", OPTION_CHOICE, AT(device), 0, 0,
      "the back end; cuda never falls back"},
     {"--share-gpu", "", OPTION_FLAG, AT(shares_gpu), 0, 0, "let ranks share a GPU, for testing"},
-    {"--rank-timeout", "S", OPTION_NUMBER, AT(rank_timeout_s), 0.1, DAY_S,
+    {"--rank-timeout", "S", OPTION_NUMBER, AT(rank_timeout_s), 0.1, OPTION_MAX_TIMEOUT_S,
      "silence after which a rank counts as lost"},
-    {"--join-timeout", "S", OPTION_NUMBER, AT(join_timeout_s), 0.1, DAY_S,
+    {"--join-timeout", "S", OPTION_NUMBER, AT(join_timeout_s), 0.1, OPTION_MAX_TIMEOUT_S,
      "the wait for all ranks to connect"},
-    {"--step-timeout", "S", OPTION_NUMBER, AT(step_timeout_s), 0.1, DAY_S,
+    {"--step-timeout", "S", OPTION_NUMBER, AT(step_timeout_s), 0.1, OPTION_MAX_TIMEOUT_S,
      "the longest that a step may take"},
     {"--nodes", "P", OPTION_INTEGER, AT(node_count), 1, CONTROL_MAX_RANKS,
      "launched processes, which each start N/P ranks (default: the launcher's, else 1)"},

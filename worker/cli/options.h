@@ -19,7 +19,7 @@ enum option_kind {
   OPTION_SEED,     // struct option_seed
 };
 
-enum { OPTION_MAX_VALUES = 256 };
+enum { OPTION_MAX_VALUES = 256, OPTION_MAX_TIMEOUT_S = 86400 };
 
 struct option_texts {
   int count;

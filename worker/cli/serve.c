@@ -1,5 +1,4 @@
 // lockstep serve
-#include <errno.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -12,6 +11,7 @@
 #include "worker/base/thread_pool.h"
 #include "worker/cli/access.h"
 #include "worker/cli/group.h"
+#include "worker/cli/ready_file.h"
 
 struct serve_options {
   const char *address, *metrics_address, *ready_path;
@@ -28,14 +28,14 @@ static const struct option OPTIONS[] = {
      "HTTP /metrics, /health and /ready, on every node"},
     {"--ready-file", "PATH", OPTION_TEXT, AT(ready_path), 0, 0,
      "holds the address for as long as the group takes requests"},
-    {"--drain-timeout", "S", OPTION_NUMBER, AT(drain_timeout_s), 0, 86400,
+    {"--drain-timeout", "S", OPTION_NUMBER, AT(drain_timeout_s), 0, OPTION_MAX_TIMEOUT_S,
      "the time that running requests get after SIGTERM"},
     {"--log-format", "text|json", OPTION_CHOICE, AT(log_format), 0, 0, "of every rank's log lines"},
 };
 
 static sem_t stop_signals;
-static atomic_flag start_is_over =
-    ATOMIC_FLAG_INIT; // By a signal or by serving, whichever is first.
+// Set by a signal or by serving, whichever is first.
+static atomic_flag start_is_over = ATOMIC_FLAG_INIT;
 
 static void on_stop_signal(int number) {
   (void)number;
@@ -65,33 +65,6 @@ static const char *public_host(const struct group *group) {
   return launch->is_on_loopback ? group->service.ranks[0].member.host : launch->leader_host;
 }
 
-// Written whole or not at all.
-static bool write_ready_file(const char *path, const char *address, const char *host,
-                             struct error *error) {
-  bool wildcard = strncmp(address, "0.0.0.0:", 8) == 0 || strncmp(address, "[::]:", 5) == 0;
-  char *draft = string_format("%s.%d", path, getpid());
-  FILE *file = fopen(draft, "we");
-  if (file)
-    fprintf(file, "%s%s\n", wildcard ? host : "", wildcard ? strrchr(address, ':') : address);
-  bool written = file && fclose(file) == 0 && rename(draft, path) == 0;
-  if (!written) {
-    error_input(error, "--ready-file %s: %s", path, strerror(errno));
-    unlink(draft);
-  }
-  free(draft);
-  return written;
-}
-
-// Finds out before loading whether the file can be written, and removes one that is stale.
-static bool clear_ready_file(const char *path, struct error *error) {
-  char *draft = string_format("%s.%d", path, getpid());
-  FILE *file = fopen(draft, "we");
-  bool cleared =
-      file && fclose(file) == 0 && unlink(draft) == 0 && (unlink(path) == 0 || errno == ENOENT);
-  free(draft);
-  return cleared || error_input(error, "--ready-file %s: %s", path, strerror(errno));
-}
-
 // The ranks on one host have the same options, and cannot all have the same port.
 static bool open_monitor(const char *address, struct group_options *options, struct error *error) {
   if (!address || !options->launch.is_first_on_host) return true;
@@ -104,7 +77,7 @@ static void announce(const struct serve_options *own, struct group *group) {
   struct error error;
   group->team.ready_path = own->ready_path;
   monitor_report(group->team.options.monitor, true, &group->service);
-  if (own->ready_path && !write_ready_file(own->ready_path, address, public_host(group), &error))
+  if (own->ready_path && !ready_file_write(own->ready_path, address, public_host(group), &error))
     fatal("%s", error.message);
   printf("ready %s\n", address);
   fflush(stdout);
@@ -125,7 +98,7 @@ static bool lead(struct serve_options *own, const struct group_options *options,
                  struct error *error) {
   pthread_t signal_thread = catch_signals();
   if (!access_read(&own->access, error) ||
-      (own->ready_path && !clear_ready_file(own->ready_path, error)))
+      (own->ready_path && !ready_file_clear(own->ready_path, error)))
     return false;
   // A port that is taken should not cost a load.
   struct rpc_server *server =
