@@ -1,6 +1,5 @@
 // One part of each choice is on its way at a time, and the next holds all that has come meanwhile.
-// So a client that reads slowly gets fewer messages, and one that has stopped costs only its
-// tokens.
+// So a client that reads slowly gets fewer messages, and a stalled one costs only its tokens.
 #include "worker/api/generation.h"
 
 #include "worker/api/fields.h"

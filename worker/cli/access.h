@@ -18,6 +18,7 @@ struct access {
 struct option_set access_options_of_server(struct access *access);
 struct option_set access_options_of_client(struct access *access);
 
+// Turns TLS on if a certificate is named, and refuses a server's without its key.
 bool access_settle_tls(struct access *access, struct error *error);
 
 // The same, and reads the secret, which stays empty if there is none.

@@ -1,8 +1,10 @@
 // From a group's options and what the machine has, to its limits.
 #pragma once
 
+#include "kernels/device.h"
 #include "worker/cli/group_options.h"
-#include "worker/rank/rank.h"
+#include "worker/model/config.h"
+#include "worker/step/step.h"
 
 bool sizing_step_limits(const struct group_options *options, const struct model_config *config,
                         enum device_kind kind, struct step_limits *limits, struct error *error);

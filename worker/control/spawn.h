@@ -17,8 +17,7 @@ struct spawned_rank {
 
 struct spawned ARRAY_OF(struct spawned_rank);
 
-// Starts `count` ranks from `order.rank` on. Call it from the main thread: they die when the caller
-// does.
+// Starts `count` ranks from `order.rank` on. Call it from the main thread: they die with it.
 void spawn_ranks(struct spawned *spawned, char **argv, int count, struct spawn_order order);
 
 // Fails if one has failed. One that has been told to stop becomes a SIGTERM to this process.

@@ -13,8 +13,7 @@ void token_make(char token[TOKEN_BYTES]) {
   snprintf(token, TOKEN_BYTES, "%016" PRIx64 "%016" PRIx64, random_fresh(), random_fresh());
 }
 
-// Of the ranks that get here at once, the first to rename its draft wins, and no reader sees a
-// part.
+// Of ranks that get here at once, the first to rename its draft wins, and no reader sees a part.
 static void offer_token(const char *path) {
   char token[TOKEN_BYTES], *draft = string_format("%s.XXXXXX", path);
   token_make(token);

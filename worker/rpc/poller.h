@@ -75,6 +75,5 @@ void rpc_call_start(struct rpc_call *call, const struct rpc_method *method, void
 bool rpc_call_is_open(struct rpc_call *call);
 
 grpc_byte_buffer *rpc_message_pack(const void *message);
-// Returns NULL for bytes that are no such message, or that would take far more memory than they
-// fill.
+// Returns NULL for bytes that are no such message, or that would swell greatly in memory.
 void *rpc_message_unpack(const ProtobufCMessageDescriptor *descriptor, grpc_byte_buffer *buffer);

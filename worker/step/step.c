@@ -2,8 +2,7 @@
 
 #include "worker/base/numbers.h"
 
-// Each output costs a row of logits, so a long prompt is scored this many tokens at a time, at
-// least.
+// Each output costs a row of logits, so a step is sure to score only this many prompt tokens.
 enum { SCORING_OUTPUTS = 128 };
 enum { MIXED_STEP_DIVISOR = 4 };
 
