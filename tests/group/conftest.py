@@ -1,29 +1,7 @@
 import pytest
 
-from tests.support.checkpoint import write_checkpoint
 from tests.support.program import Group
 from tests.support.reference import Reference
-
-
-@pytest.fixture(scope="session")
-def model(tmp_path_factory):
-    return write_checkpoint(tmp_path_factory.mktemp("model", numbered=False))
-
-
-@pytest.fixture(scope="session")
-def long_model(tmp_path_factory):
-    """Takes a minute or more to fill its context, and its prompts take linear time."""
-    return write_checkpoint(
-        tmp_path_factory.mktemp("long_model"),
-        architectures=["MistralForCausalLM"],
-        model_type="mistral",
-        sliding_window=8,
-        max_position_embeddings=1 << 18,
-        hidden_size=32,
-        intermediate_size=32,
-        num_hidden_layers=1,
-        vocab_size=20000,
-    )
 
 
 @pytest.fixture(scope="session")

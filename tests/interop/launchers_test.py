@@ -9,14 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.conftest import ids_of_one_rank, model  # noqa: F401
 from tests.support.client import binary, wait_until
 from tests.support.cluster import free_port, mpirun, sampled_ids, seconds_until_gone, torchrun
 from tests.support.namespaces import Network
 from tests.support.program import Group, lockstep
 from tests.support.slurm import Slurm
 
-# ruff: noqa: F811
 EXAMPLES = Path(__file__).parents[2] / "tools/examples"
 KEY = "LOCKSTEP_API_KEY=key"
 
