@@ -79,6 +79,12 @@ static void it_agrees_with_a_plain_search(void **state) {
       assert_int_equal(stop_filter_push(filter, text + at, PIECE_BYTES, &released),
                        at + PIECE_BYTES >= best_end);
     stop_filter_flush(filter, &released);
+    if (best_end != SIZE_MAX) {
+      size_t size;
+      const char *match = stop_filter_match(filter, &size);
+      assert_int_equal(size, best_end - best_start);
+      assert_memory_equal(match, text + best_start, size);
+    }
     text[best_start] = '\0';
     assert_text(&released, text);
     array_free(&released);

@@ -15,8 +15,6 @@ struct completion {
   bool has_ended;
 
   struct bytes piece, text; // Of the latest token, and of the latest part.
-  struct bytes filtered;    // All that the stop filter was given,
-  size_t released_bytes;    // and how much of that it has let through.
 };
 
 struct completion *completion_create(const struct service *service, struct request *request,
@@ -43,7 +41,6 @@ void completion_free(struct completion *completion) {
   request_output_free(&completion->pending);
   array_free(&completion->piece);
   array_free(&completion->text);
-  array_free(&completion->filtered);
   free(completion);
 }
 
@@ -51,20 +48,14 @@ void completion_cancel(struct completion *completion) {
   request_cancel(completion->request);
 }
 
-// Byte by byte, so that on a match, what the filter has kept back is exactly the stop string.
 static void filter_piece(struct completion *completion, struct part *part) {
-  struct bytes *text = &completion->text, *filtered = &completion->filtered;
-  size_t text_bytes = text->count;
-  bool matched = false;
-  for (size_t i = 0; i < completion->piece.count && !matched; i++) {
-    array_push(filtered, completion->piece.items[i]);
-    matched = stop_filter_push(completion->stop_filter, &completion->piece.items[i], 1, text);
-  }
-  completion->released_bytes += text->count - text_bytes;
-  if (!matched) return;
+  const struct bytes *piece = &completion->piece;
+  if (!stop_filter_push(completion->stop_filter, piece->items, piece->count, &completion->text))
+    return;
+  size_t size;
+  const char *stop = stop_filter_match(completion->stop_filter, &size);
   part->end = REQUEST_STOP_TOKEN;
-  part->matched_stop = rpc_bytes(filtered->items + completion->released_bytes,
-                                 filtered->count - completion->released_bytes);
+  part->matched_stop = rpc_bytes(stop, size);
 }
 
 // Adds the text of a token, or with NO_TOKEN what is held back at the end.

@@ -17,7 +17,8 @@ struct stop_filter {
   struct ARRAY_OF(struct prefix) prefixes;
   uint32_t held;     // The longest prefix that the text ends with. This is all that is held back.
   uint32_t foreseen; // What `held` would be after the text of the last stop_filter_foresee.
-  bool started, matched;
+  uint32_t match;    // The prefix at which a stop string has matched, or TRIE_ROOT.
+  bool started;
 };
 
 struct stop_filter *stop_filter_create(void) {
@@ -95,18 +96,26 @@ bool stop_filter_foresee(struct stop_filter *filter, const char *text, size_t si
 
 bool stop_filter_push(struct stop_filter *filter, const char *text, size_t size,
                       struct bytes *released) {
-  if (filter->matched) return true;
+  if (filter->match != TRIE_ROOT) return true;
   const struct prefix *prefixes = filter->prefixes.items;
   uint32_t node = filter->held;
   size_t taken = scan(filter, &node, text, size);
-  filter->matched = prefixes[node].match_size > 0;
+  bool matched = prefixes[node].match_size > 0;
 
-  size_t kept = filter->matched ? prefixes[node].match_size : prefixes[node].size;
+  size_t kept = matched ? prefixes[node].match_size : prefixes[node].size;
   size_t held_size = prefixes[filter->held].size, safe = held_size + taken - kept;
   release_held(filter, MIN(safe, held_size), released);
   if (safe > held_size) array_append(released, text, safe - held_size);
-  filter->held = filter->matched ? TRIE_ROOT : node;
-  return filter->matched;
+  filter->held = matched ? TRIE_ROOT : node;
+  filter->match = matched ? node : TRIE_ROOT;
+  return matched;
+}
+
+const char *stop_filter_match(const struct stop_filter *filter, size_t *size) {
+  ASSERT(filter->match != TRIE_ROOT);
+  struct prefix prefix = filter->prefixes.items[filter->match];
+  *size = prefix.match_size;
+  return filter->stops.items + prefix.offset + prefix.size - prefix.match_size;
 }
 
 void stop_filter_flush(struct stop_filter *filter, struct bytes *released) {

@@ -16,6 +16,9 @@ void stop_filter_add(struct stop_filter *filter, const char *stop, size_t size);
 bool stop_filter_push(struct stop_filter *filter, const char *text, size_t size,
                       struct bytes *released);
 
+// The stop string that has matched, which lives as long as the filter.
+const char *stop_filter_match(const struct stop_filter *filter, size_t *size);
+
 // Whether a push of `text` would match. Its first `seen_bytes` were the text of the call before,
 // which did not, and are not read again.
 bool stop_filter_foresee(struct stop_filter *filter, const char *text, size_t size,
