@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 
+#include "worker/base/environment.h"
 #include "worker/base/file.h"
 
 #define AT(field) offsetof(struct access, field)
@@ -54,8 +55,8 @@ static bool take(struct access *access, const char *text, size_t size, struct er
 static bool read_secret(struct access *access, struct error *error) {
   const char *path = access->secret_path, *option = access->options[SECRET_OPTION].name;
   if (!path) {
-    const char *text = getenv(access->variable);
-    return !text || !*text || take(access, text, strlen(text), error) ||
+    const char *text = environment_text(access->variable, NULL);
+    return !text || take(access, text, strlen(text), error) ||
            error_prefix(error, "%s", access->variable);
   }
   struct bytes contents = {0};

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "worker/base/clock.h"
+#include "worker/base/environment.h"
 #include "worker/base/numbers.h"
 #include "worker/base/thread_pool.h"
 
@@ -29,9 +30,9 @@ static const struct launcher {
     {"LWS_WORKER_INDEX", "LWS_GROUP_SIZE", "LWS_LEADER_ADDRESS", NULL, NULL, NULL},
 };
 
+// A launcher that lacks a variable has NULL for its name.
 static const char *variable(const char *name) {
-  const char *text = name ? getenv(name) : NULL;
-  return text && *text ? text : NULL;
+  return name ? environment_text(name, NULL) : NULL;
 }
 
 static bool read_integer(const char *name, const char *text, int min, int max, int *value,

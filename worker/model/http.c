@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "worker/base/clock.h"
+#include "worker/base/environment.h"
 #include "worker/base/log.h"
 #include "worker/base/memory.h"
 #include "worker/base/numbers.h"
@@ -122,11 +123,11 @@ static const char *find_system_bundle(void) {
 
 static void set_certificates(CURL *curl) {
   // The curl program reads these variables, but its library does not.
-  const char *bundle = getenv("CURL_CA_BUNDLE"), *folder = getenv("SSL_CERT_DIR");
-  if (!bundle || !*bundle) bundle = getenv("SSL_CERT_FILE");
-  if (!bundle || !*bundle) bundle = find_system_bundle();
+  const char *bundle =
+      environment_text("CURL_CA_BUNDLE", environment_text("SSL_CERT_FILE", find_system_bundle()));
+  const char *folder = environment_text("SSL_CERT_DIR", NULL);
   if (bundle) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle);
-  if (folder && *folder) curl_easy_setopt(curl, CURLOPT_CAPATH, folder);
+  if (folder) curl_easy_setopt(curl, CURLOPT_CAPATH, folder);
 }
 
 struct http *http_open(const char *home_url, const char *token, long stall_timeout_s) {

@@ -6,16 +6,11 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "worker/base/environment.h"
 #include "worker/base/memory.h"
 #include "worker/base/numbers.h"
 
 enum { DEFAULT_STALL_TIMEOUT_S = 30, MAX_STALL_TIMEOUT_S = 3600, MAX_TOKEN_FILE_BYTES = 8192 };
-
-// An empty variable counts as unset.
-static const char *variable(const char *name, const char *fallback) {
-  const char *value = getenv(name);
-  return value && *value ? value : fallback;
-}
 
 static bool is_true(const char *value) {
   static const char *const SPELLINGS[] = {"1", "on", "yes", "true"};
@@ -25,7 +20,7 @@ static bool is_true(const char *value) {
 }
 
 static const char *user_home(void) {
-  const char *home = variable("HOME", NULL);
+  const char *home = environment_text("HOME", NULL);
   if (home) return home;
   const struct passwd *user = getpwuid(getuid());
   return user ? user->pw_dir : "";
@@ -45,9 +40,10 @@ static char *first_word(const char *text) {
 }
 
 static char *read_token(const char *hub_home) {
-  char *token = first_word(variable("HF_TOKEN", variable("HUGGING_FACE_HUB_TOKEN", "")));
+  char *token =
+      first_word(environment_text("HF_TOKEN", environment_text("HUGGING_FACE_HUB_TOKEN", "")));
   if (token) return token;
-  char *path = path_or(variable("HF_TOKEN_PATH", NULL), hub_home, "token");
+  char *path = path_or(environment_text("HF_TOKEN_PATH", NULL), hub_home, "token");
   FILE *stream = fopen(path, "re");
   free(path);
   if (!stream) return NULL;
@@ -58,22 +54,24 @@ static char *read_token(const char *hub_home) {
 }
 
 static char *read_endpoint(void) {
-  const char *url = variable("HF_ENDPOINT", "https://huggingface.co");
+  const char *url = environment_text("HF_ENDPOINT", "https://huggingface.co");
   size_t size = strlen(url);
   while (size > 0 && url[size - 1] == '/') size--;
   return string_format("%.*s", (int)size, url);
 }
 
 struct hub_environment hub_environment_read(void) {
-  char *caches = path_or(variable("XDG_CACHE_HOME", NULL), user_home(), ".cache");
-  char *hub_home = path_or(variable("HF_HOME", NULL), caches, "huggingface");
-  const char *cache_folder = variable("HF_HUB_CACHE", variable("HUGGINGFACE_HUB_CACHE", NULL));
-  long timeout_s = strtol(variable("HF_HUB_DOWNLOAD_TIMEOUT", ""), NULL, 10);
+  char *caches = path_or(environment_text("XDG_CACHE_HOME", NULL), user_home(), ".cache");
+  char *hub_home = path_or(environment_text("HF_HOME", NULL), caches, "huggingface");
+  const char *cache_folder =
+      environment_text("HF_HUB_CACHE", environment_text("HUGGINGFACE_HUB_CACHE", NULL));
+  long timeout_s = strtol(environment_text("HF_HUB_DOWNLOAD_TIMEOUT", ""), NULL, 10);
   struct hub_environment environment = {
       .endpoint = read_endpoint(),
       .cache_folder = path_or(cache_folder, hub_home, "hub"),
       .token = read_token(hub_home),
-      .offline = is_true(variable("HF_HUB_OFFLINE", variable("TRANSFORMERS_OFFLINE", ""))),
+      .offline =
+          is_true(environment_text("HF_HUB_OFFLINE", environment_text("TRANSFORMERS_OFFLINE", ""))),
       .stall_timeout_s =
           timeout_s > 0 ? MIN(timeout_s, MAX_STALL_TIMEOUT_S) : DEFAULT_STALL_TIMEOUT_S,
   };

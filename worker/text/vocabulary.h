@@ -3,9 +3,8 @@
 
 #include <jansson.h>
 
+#include "worker/base/tokens.h"
 #include "worker/text/span.h"
-
-enum { NO_TOKEN = -1 };
 
 struct vocabulary_entry {
   uint32_t offset, size; // Of its text, in `texts`. Real files have an empty token.
