@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "worker/base/file.h"
+#include "worker/base/json_file.h"
 #include "worker/base/numbers.h"
 
 static void assert_mentions(const struct error *error, const char *words) {
@@ -28,7 +29,7 @@ static void harmless_differences_change_nothing(void **state) {
   };
   for (size_t i = 0; i < COUNT_OF(forms); i++) {
     struct error error;
-    json_t *root = file_parse_json(forms[i], strlen(forms[i]), &error);
+    json_t *root = json_file_parse(forms[i], strlen(forms[i]), &error);
     if (!root) fail_msg("%s: %s", forms[i], error.message);
     assert_true(json_real_value(json_object_get(root, "n")) == 10000);
     json_decref(root);
@@ -50,7 +51,7 @@ static void other_text_is_refused_with_the_cause(void **state) {
   };
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
     struct error error;
-    assert_null(file_parse_json(cases[i][0], strlen(cases[i][0]), &error));
+    assert_null(json_file_parse(cases[i][0], strlen(cases[i][0]), &error));
     assert_mentions(&error, cases[i][1]);
   }
 }
@@ -60,7 +61,7 @@ static void nesting_is_limited(void **state) {
   static char text[1 << 20];
   memset(text, '[', sizeof text);
   struct error error;
-  assert_null(file_parse_json(text, sizeof text, &error));
+  assert_null(json_file_parse(text, sizeof text, &error));
   assert_mentions(&error, "column 2049: maximum parsing depth");
 }
 
@@ -93,9 +94,9 @@ static void an_unreadable_file_is_named(void **state) {
   assert_true(file_exists(folder, "link.json"));
 
   struct error error;
-  assert_null(file_read_json(folder, "link.json", MIB, &error));
+  assert_null(json_file_read(folder, "link.json", MIB, &error));
   assert_mentions(&error, path);
-  assert_null(file_read_json(folder, ".", MIB, &error));
+  assert_null(json_file_read(folder, ".", MIB, &error));
   assert_mentions(&error, "Is a directory");
   unlink(path);
   rmdir(folder);

@@ -3,7 +3,7 @@
 #include <float.h>
 
 #include "tests/fuzz/fuzzer.h"
-#include "worker/base/file.h"
+#include "worker/base/json_file.h"
 #include "worker/base/numbers.h"
 
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t max_size);
@@ -109,7 +109,7 @@ static void mutate_tree(json_t *root, unsigned *seed) {
 
 static void mutate_part(struct input part, unsigned *seed, struct bytes *result) {
   struct error error;
-  json_t *root = file_parse_json(part.start, part.size, &error);
+  json_t *root = json_file_parse(part.start, part.size, &error);
   if (child_count(root) > 0) {
     mutate_tree(root, seed);
     char *text = json_dumps(root, JSON_COMPACT);

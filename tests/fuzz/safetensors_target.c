@@ -2,7 +2,7 @@
 // with { is a header alone, and gets the size and the data that it calls for.
 // From a checkpoint that is accepted, every kind of read must succeed.
 #include "tests/fuzz/fuzzer.h"
-#include "worker/base/file.h"
+#include "worker/base/json_file.h"
 #include "worker/base/numbers.h"
 #include "worker/model/checkpoint.h"
 
@@ -10,7 +10,7 @@ enum { MAX_DATA_BYTES = 1 << 16 };
 
 static size_t data_bytes(struct input header) {
   struct error error;
-  json_t *root = file_parse_json(header.start, header.size, &error), *entry;
+  json_t *root = json_file_parse(header.start, header.size, &error), *entry;
   const char *name;
   double end = 0;
   json_object_foreach(root, name, entry) {

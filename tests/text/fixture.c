@@ -1,9 +1,9 @@
 #include "tests/text/fixture.h"
 
 #include <dirent.h>
+#include <jansson.h>
+#include <stdio.h>
 #include <unistd.h>
-
-#include "worker/base/file.h"
 
 const char SENTENCEPIECE[] =
     "{'model': {'type': 'BPE', 'unk_token': '<unk>', 'fuse_unk': true, 'byte_fallback': true,"

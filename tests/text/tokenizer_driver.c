@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <time.h>
 
-#include "worker/base/file.h"
+#include "worker/base/json_file.h"
 #include "worker/text/detokenizer.h"
 
 static json_t *encode(const struct tokenizer *tokenizer, const json_t *text, bool special) {
@@ -60,7 +60,7 @@ int main(int argc, char **argv) {
   char *line = NULL;
   size_t capacity = 0;
   for (ssize_t size; (size = getline(&line, &capacity, stdin)) > 0;) {
-    json_t *request = file_parse_json(line, (size_t)size, &error);
+    json_t *request = json_file_parse(line, (size_t)size, &error);
     if (!request) fatal("%s", error.message);
     const json_t *text = json_object_get(request, "text");
     bool special = json_is_true(json_object_get(request, "special"));

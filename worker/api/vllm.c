@@ -3,7 +3,7 @@
 
 #include "proto/vllm_engine.pb-c.h"
 #include "worker/base/clock.h"
-#include "worker/base/file.h"
+#include "worker/base/json_file.h"
 #include "worker/base/utf8.h"
 #include "worker/base/version.h"
 
@@ -163,7 +163,7 @@ void vllm_add(struct service *service, struct rpc_server *server) {
   *vllm = (struct vllm){
       .service = service,
       .folder = folder ? folder : string_format("%s", service->folder),
-      .config = file_read_json(service->folder, "config.json", MAX_CONFIG_BYTES, &ignored),
+      .config = json_file_read(service->folder, "config.json", MAX_CONFIG_BYTES, &ignored),
       .started_s = clock_now_s(),
       .calls_lock = PTHREAD_MUTEX_INITIALIZER,
       .bundle_lock = PTHREAD_MUTEX_INITIALIZER};

@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "worker/base/file.h"
+#include "worker/base/json_file.h"
 #include "worker/base/numbers.h"
 #include "worker/model/layout.h"
 #include "worker/model/rope.h"
@@ -236,7 +237,7 @@ static void read_generation(struct settings file, struct model_config *config) {
 // An optional file that is not there reads as one that sets nothing.
 static bool open_file(const char *folder, const char *name, struct settings *file) {
   file->object = file_exists(folder, name)
-                     ? file_read_json(folder, name, MAX_CONFIG_BYTES, file->fault)
+                     ? json_file_read(folder, name, MAX_CONFIG_BYTES, file->fault)
                      : json_object();
   return file->object != NULL;
 }

@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 
 #include "worker/base/file.h"
+#include "worker/base/json_file.h"
 #include "worker/base/numbers.h"
 #include "worker/model/settings.h"
 
@@ -73,7 +74,7 @@ bool layout_read(const char *folder, struct layout *layout, struct error *error)
     return true;
   }
   if (!file_exists(folder, INDEX_FILE)) return refuse_other_format(folder, error);
-  layout->index = file_read_json(folder, INDEX_FILE, LAYOUT_MAX_INDEX_BYTES, error);
+  layout->index = json_file_read(folder, INDEX_FILE, LAYOUT_MAX_INDEX_BYTES, error);
   if (!layout->index) return false;
   return list_indexed_files(layout, error) || error_prefix(error, "%s/%s", folder, INDEX_FILE);
 }

@@ -11,7 +11,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "worker/base/file.h"
+#include "worker/base/json_file.h"
 #include "worker/base/numbers.h"
 #include "worker/model/settings.h"
 
@@ -144,7 +144,7 @@ static bool read_header(struct safetensors *file, uint64_t file_bytes, struct er
                        SAFETENSORS_MAX_HEADER_BYTES);
   char *text = NEW(char, size);
   if (read_bytes(file->descriptor, text, size, sizeof size, error))
-    file->header = file_parse_json(text, size, error);
+    file->header = json_file_parse(text, size, error);
   free(text);
   if (!file->header) return error_prefix(error, "header");
   uint64_t data_offset = sizeof size + size;

@@ -4,6 +4,7 @@
 #include "worker/text/tokenizer.h"
 
 #include "worker/base/file.h"
+#include "worker/base/json_file.h"
 #include "worker/base/utf8.h"
 #include "worker/text/tokenizer_parts.h"
 
@@ -13,7 +14,7 @@
 
 static json_t *read_file(const char *folder, struct error *error) {
   if (file_exists(folder, "tokenizer.json"))
-    return file_read_json(folder, "tokenizer.json", TOKENIZER_MAX_FILE_BYTES, error);
+    return json_file_read(folder, "tokenizer.json", TOKENIZER_MAX_FILE_BYTES, error);
   if (file_exists(folder, "tokenizer.model"))
     error_input(error,
                 "%s has tokenizer.model but no tokenizer.json; with transformers, sentencepiece "
@@ -26,7 +27,7 @@ static json_t *read_file(const char *folder, struct error *error) {
 
 static json_t *read_config(const char *folder, struct error *error) {
   if (!file_exists(folder, TOKENIZER_CONFIG_FILE)) return json_object();
-  return file_read_json(folder, TOKENIZER_CONFIG_FILE, TOKENIZER_MAX_FILE_BYTES, error);
+  return json_file_read(folder, TOKENIZER_CONFIG_FILE, TOKENIZER_MAX_FILE_BYTES, error);
 }
 
 static bool read_parts(struct tokenizer *tokenizer, const json_t *root, const json_t *config,
