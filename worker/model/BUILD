@@ -1,6 +1,7 @@
 PUBLIC_HEADERS = [
     "checkpoint.h",
     "config.h",
+    "fingerprint.h",
     "hub.h",
     "shard.h",
 ]

@@ -79,8 +79,9 @@ static bool check_tied_copy(const struct stored_tensor *embedding, const struct 
   struct range columns = {0, (int)embedding->columns};
   size_t row_bytes = embedding->columns * dtype_bytes(dtype);
   int row_count = (int)embedding->rows, block_rows = (int)CEIL_DIV(COMPARED_BLOCK_BYTES, row_bytes);
-  char *left = NEW(char, (size_t)block_rows *row_bytes);
-  char *right = NEW(char, (size_t)block_rows *row_bytes);
+  size_t block_bytes = (size_t)block_rows * row_bytes;
+  char *left = NEW(char, block_bytes);
+  char *right = NEW(char, block_bytes);
   bool ok = true;
   for (int first = 0; ok && first < row_count; first += block_rows) {
     struct range rows = {first, MIN(block_rows, row_count - first)};

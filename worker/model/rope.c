@@ -5,8 +5,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "worker/base/numbers.h"
-
 static const double DEFAULT_THETA = 10000, MIN_THETA = 1.001, MAX_THETA = 1e30;
 static const double MIN_FACTOR = 1e-6, MAX_FACTOR = 1e6;
 

@@ -1,6 +1,5 @@
 // tokenizer.json decides, but its "truncation" and "padding" are not applied. tokenizer_config.json
-// can only add tokens: as in transformers 5, its "add_bos_token" and "add_eos_token" count for
-// nothing.
+// can only add tokens: as in transformers 5, its "add_bos_token" and "add_eos_token" are ignored.
 #include "worker/text/tokenizer.h"
 
 #include "worker/base/file.h"
