@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.checkpoint import write_checkpoint
 from tests.support.cluster import sampled_ids
+from tests.support.hub import Hub
 
 
 @pytest.fixture(scope="session")
@@ -30,3 +31,10 @@ def long_model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def ids_of_one_rank(model):
     return sampled_ids("--model", model, "--device", "cpu")
+
+
+@pytest.fixture
+def hub(tmp_path):
+    mock = Hub(tmp_path)
+    yield mock
+    mock.close()

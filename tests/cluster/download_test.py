@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-from tests.model.hub_test import MODEL, WANTED, contents, hub  # noqa: F401
+from tests.support.hub import MODEL, WANTED, contents
 from tests.support.program import error_line, lockstep
-
-# ruff: noqa: F811
 
 
 def download(hub, *arguments):
