@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include <cmocka.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "worker/base/file.h"
@@ -97,7 +98,11 @@ static void an_unreadable_file_is_named(void **state) {
   assert_null(json_file_read(folder, "link.json", MIB, &error));
   assert_mentions(&error, path);
   assert_null(json_file_read(folder, ".", MIB, &error));
-  assert_mentions(&error, "Is a directory");
+  assert_mentions(&error, "is not a regular file");
+  unlink(path);
+  assert_int_equal(mkfifo(path, 0600), 0); // Nobody will write to it.
+  assert_null(json_file_read(folder, "link.json", MIB, &error));
+  assert_mentions(&error, "link.json: is not a regular file");
   unlink(path);
   rmdir(folder);
   free(path);

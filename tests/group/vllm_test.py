@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import os
 import zipfile
 from datetime import datetime, timezone
 
@@ -294,6 +295,10 @@ def test_the_tokenizer_comes_as_a_zip_with_its_digest(reciter, reciter_folder):
     hidden = tokenizer.rename(reciter_folder / "hidden")
     code, details = failure(list, vllm(reciter, "GetTokenizer")())
     assert code == StatusCode.FAILED_PRECONDITION and "tokenizer.json" in details
+    os.mkfifo(tokenizer)
+    code, details = failure(list, vllm(reciter, "GetTokenizer")())
+    assert code == StatusCode.FAILED_PRECONDITION and "is not a regular file" in details
+    tokenizer.unlink()
     tokenizer.symlink_to(hidden)  # As in the hub's cache.
 
     *earlier, last = chunks = list(vllm(reciter, "GetTokenizer")())

@@ -23,7 +23,10 @@ static const char *const FILES[] = {
 // Stored as it is: to deflate a large tokenizer would hold up an API thread.
 static bool store(zip_t *zip, const char *path, const char *name, struct error *error) {
   // libzip would find out only when it closes the archive, and not say which file it was.
-  if (access(path, R_OK) != 0) return error_failure(error, "%s: %s", path, strerror(errno));
+  uint64_t size;
+  int descriptor = file_open_regular(path, &size, error);
+  if (descriptor < 0) return error_prefix(error, "%s", path);
+  close(descriptor);
   zip_source_t *source = zip_source_file(zip, path, 0, -1);
   zip_int64_t index = source ? zip_file_add(zip, name, source, 0) : -1;
   if (index < 0) zip_source_free(source);

@@ -1,7 +1,9 @@
 #include "worker/base/file.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 enum { READ_BYTES = 1 << 16 };
 
@@ -11,6 +13,22 @@ bool file_exists(const char *folder, const char *name) {
   bool exists = lstat(path, &status) == 0;
   free(path);
   return exists;
+}
+
+int file_open_regular(const char *path, uint64_t *size, struct error *error) {
+  // Without O_NONBLOCK, opening a named pipe would wait for ever.
+  int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  struct stat status;
+  if (descriptor < 0 || fstat(descriptor, &status) != 0) {
+    error_input(error, "%s", errno == ENOENT ? "is missing; download it" : strerror(errno));
+  } else if (!S_ISREG(status.st_mode)) {
+    error_input(error, "is not a regular file");
+  } else {
+    *size = (uint64_t)status.st_size;
+    return descriptor;
+  }
+  if (descriptor >= 0) close(descriptor);
+  return -1;
 }
 
 bool file_read_stream(FILE *stream, size_t max_bytes, struct bytes *contents, struct error *error) {

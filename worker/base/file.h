@@ -1,6 +1,7 @@
-// Reading whole files.
+// Opening files, and reading them whole.
 #pragma once
 
+#include <stdint.h>
 #include <stdio.h>
 
 #include "worker/base/array.h"
@@ -8,6 +9,10 @@
 
 // Whether `folder` has an entry `name`, be it only a dangling link.
 bool file_exists(const char *folder, const char *name);
+
+// Opens a file of a checkpoint, refusing a pipe or a device, which could keep a reader waiting.
+// Returns the descriptor and gives the size, or returns -1. An error does not name the file.
+int file_open_regular(const char *path, uint64_t *size, struct error *error);
 
 // Both append to `contents`, and refuse more than `max_bytes`. An error does not name the file.
 bool file_read(const char *path, size_t max_bytes, struct bytes *contents, struct error *error);

@@ -58,12 +58,24 @@ json_t *json_file_parse(const char *text, size_t size, struct error *error) {
   return NULL;
 }
 
+static bool read_regular(const char *path, size_t max_bytes, struct bytes *contents,
+                         struct error *error) {
+  uint64_t size;
+  int descriptor = file_open_regular(path, &size, error);
+  if (descriptor < 0) return false;
+  FILE *stream = fdopen(descriptor, "rb");
+  ASSERT(stream);
+  bool read = file_read_stream(stream, max_bytes, contents, error);
+  fclose(stream);
+  return read;
+}
+
 json_t *json_file_read(const char *folder, const char *name, size_t max_bytes,
                        struct error *error) {
   char *path = string_format("%s/%s", folder, name);
   struct bytes contents = {0};
   json_t *root = NULL;
-  if (file_read(path, max_bytes, &contents, error))
+  if (read_regular(path, max_bytes, &contents, error))
     root = json_file_parse(contents.items, contents.count, error);
   if (!root) error_prefix(error, "%s", path);
   array_free(&contents);

@@ -3,14 +3,13 @@
 #include "worker/model/safetensors.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <math.h>
-#include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "worker/base/file.h"
 #include "worker/base/json_file.h"
 #include "worker/base/numbers.h"
 #include "worker/model/settings.h"
@@ -155,16 +154,10 @@ static bool read_header(struct safetensors *file, uint64_t file_bytes, struct er
 bool safetensors_open(const char *folder, const char *name, struct safetensors *file,
                       struct error *error) {
   *file = (struct safetensors){.path = string_format("%s/%s", folder, name)};
-  // Without O_NONBLOCK, opening a named pipe would wait for ever.
-  file->descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  struct stat status;
-  if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0)
-    error_input(error, "%s", errno == ENOENT ? "is missing; download it" : strerror(errno));
-  else if (!S_ISREG(status.st_mode))
-    error_input(error, "is not a regular file");
-  else if (read_header(file, (uint64_t)status.st_size, error))
-    return true;
-  return error_prefix(error, "%s", file->path);
+  uint64_t file_bytes;
+  file->descriptor = file_open_regular(file->path, &file_bytes, error);
+  return (file->descriptor >= 0 && read_header(file, file_bytes, error)) ||
+         error_prefix(error, "%s", file->path);
 }
 
 void safetensors_close(struct safetensors *file) {
