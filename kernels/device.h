@@ -61,6 +61,9 @@ static inline void device_synchronize(struct device *device) {
 // Computes in fp32 on `thread_count` threads, and keeps weights as the checkpoint has them.
 struct device *cpu_device_open(enum dtype checkpoint_dtype, int thread_count);
 
+// The host memory that this process holds, or 0 if the system does not say.
+uint64_t cpu_resident_bytes(void);
+
 // The visible GPUs. Where there are none, `why_none` says why.
 int cuda_device_count(struct error *why_none);
 

@@ -38,6 +38,11 @@ static uint64_t free_bytes(struct device *device) {
   return MIN(available_kib * 1024, read_number("/sys/fs/cgroup/memory.max", ""));
 }
 
+uint64_t cpu_resident_bytes(void) {
+  uint64_t resident_kib = read_number("/proc/self/status", "VmRSS:");
+  return resident_kib == UINT64_MAX ? 0 : resident_kib * 1024;
+}
+
 static void copy(struct device *device, void *to, const void *from, size_t bytes) {
   (void)device;
   memcpy(to, from, bytes);

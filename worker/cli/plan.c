@@ -74,7 +74,8 @@ static bool read_model(struct plan *plan, struct error *error) {
                                          .precision = kind == DEVICE_CPU
                                                           ? (struct precision){stored, DTYPE_F32}
                                                           : (struct precision){narrow, narrow},
-                                         .captures_graphs = !options->no_graph};
+                                         .captures_graphs = !options->no_graph,
+                                         .program_bytes = cpu_resident_bytes()};
   return sizing_step_limits(options, &plan->config, kind, &plan->basis.limits, error);
 }
 

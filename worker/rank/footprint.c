@@ -7,7 +7,7 @@
 #define CUDA_LIBRARY_BYTES (100 * MIB) // Kernels, ours and cuBLASLt's, as they are loaded.
 #define NCCL_BYTES (500 * MIB)
 #define GRAPH_LAYER_BYTES (MIB / 32) // For each layer in each graph.
-#define CPU_PROCESS_BYTES (20 * MIB)
+#define CPU_CONTEXT_BYTES (8 * MIB)  // Threads and connections, beyond the program itself.
 
 // Of the CUDA back end's scratch, whose headers a build without CUDA cannot read.
 #define CUBLAS_WORKSPACE_BYTES (32 * MIB)
@@ -69,7 +69,8 @@ struct footprint footprint_of(const struct footprint_basis *basis, const struct 
       .weight_bytes = weights_bytes(config, shard, basis->precision),
       .buffer_bytes = buffer_bytes(basis, shard),
       .scratch_bytes = scratch_bytes(basis, shard),
-      .context_bytes = basis->kind == DEVICE_CUDA ? CUDA_CONTEXT_BYTES : CPU_PROCESS_BYTES,
+      .context_bytes = basis->kind == DEVICE_CUDA ? CUDA_CONTEXT_BYTES
+                                                  : basis->program_bytes + CPU_CONTEXT_BYTES,
       .library_bytes = library_bytes(basis, shard),
       .page_bytes = (uint64_t)config->layer_count * shard->kv_heads.count * 2 * PAGE_TOKENS *
                     config->head_size * dtype_bytes(basis->precision.activations)};

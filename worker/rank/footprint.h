@@ -11,6 +11,8 @@ struct footprint_basis {
   enum device_kind kind;
   struct precision precision;
   bool captures_graphs;
+  // Of host memory, before any model. Merely linking cuBLASLt makes that 160 MiB more.
+  uint64_t program_bytes;
 };
 
 // The bytes of each buffer that a step passes through, as struct forward describes them.

@@ -44,7 +44,8 @@ static struct footprint_basis basis_of(const struct device *device,
                                   .limits = options->limits,
                                   .kind = device->kind,
                                   .precision = precision_of(device),
-                                  .captures_graphs = options->captures_graphs};
+                                  .captures_graphs = options->captures_graphs,
+                                  .program_bytes = cpu_resident_bytes()};
 }
 
 bool rank_check_fit(struct device *device, const struct rank_options *options,
