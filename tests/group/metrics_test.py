@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.checkpoint import random_prompt
 from tests.support.client import endless, failure, wait_until
+from tests.support.cluster import free_port
 from tests.support.monitor import fetch, monitor_address, scrape
 from tests.support.program import Group, Server, error_line, lockstep
 
@@ -134,8 +135,7 @@ def probes(server):
 
 
 def test_every_node_answers_from_before_loading(long_model):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        leader = f"127.0.0.1:{free.getsockname()[1]}"
+    leader = f"127.0.0.1:{free_port()}"
     token = {"LOCKSTEP_CLUSTER_TOKEN": "token"}
     options = {"nodes": 3, "leader": leader, "metrics_listen": ANY_PORT, "drain_timeout": 600}
     with (

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import random
 import signal
 import socket
 import sys
@@ -16,9 +17,13 @@ COMPLETION = ["--prompt-ids", "1,2,3", "--max-tokens", 40, "--ignore-eos", "--se
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """The next one is free too. Both are below those that the system deals out to connections."""
+    while True:
+        port = random.SystemRandom().randrange(10000, 20000, 2)
+        with socket.socket() as own, socket.socket() as following, contextlib.suppress(OSError):
+            own.bind(("127.0.0.1", port))
+            following.bind(("127.0.0.1", port + 1))
+            return port
 
 
 def mpirun(count):
