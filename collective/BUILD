@@ -4,6 +4,7 @@ cc_library(
     name = "collective",
     srcs = [
         "host.c",
+        "transport.c",
         "verify.c",
     ] + if_cuda(
         [

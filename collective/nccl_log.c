@@ -10,7 +10,7 @@
 
 #include "collective/collective.h"
 #include "worker/base/log.h"
-#include "worker/base/thread_pool.h"
+#include "worker/base/thread.h"
 
 #define OWN_FILES "/proc/self/fd/"
 

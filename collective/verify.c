@@ -7,15 +7,6 @@
 
 enum { SIZE_FACTOR = 8, PERIOD = 251 };
 
-bool transport_all(const struct transport *transport, bool holds) {
-  bool *each = NEW(bool, transport->rank_count);
-  transport->gather(transport->context, &holds, sizeof holds, each);
-  for (int rank = 0; rank < transport->rank_count; rank++) holds &= each[rank];
-  free(each);
-  transport->broadcast(transport->context, &holds, sizeof holds);
-  return holds;
-}
-
 // Fills `values` with a pattern: the sum of the terms of ranks `first` to `end` - 1. A term is 0 or
 // 1, so that sums of up to 256 are exact in bf16.
 static void fill(char *values, size_t count, enum dtype dtype, int first, int end) {

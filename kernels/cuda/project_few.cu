@@ -172,8 +172,8 @@ __global__ __launch_bounds__(THREADS, 2) static void project_few_kernel(projecti
 
 template <typename S>
 static bool launch_if_it_fits(cuda_device *cuda, const projection *op, int blocks_per_sm) {
-  constexpr size_t OVERHEAD_BYTES =
-      1088; // The barriers, and what the driver keeps of each block's.
+  // The barriers, and the shared memory that the driver keeps for each block.
+  constexpr size_t OVERHEAD_BYTES = 1088;
   size_t shared_bytes = S::shared_bytes(op->token_count);
   if (op->token_count > 8 * S::TOKEN_TILES ||
       blocks_per_sm * (shared_bytes + OVERHEAD_BYTES) > cuda->sm_shared_bytes)

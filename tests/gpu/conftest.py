@@ -4,28 +4,16 @@ LOCKSTEP_TEST_DEVICE=cpu rehearses these tests on the CPU, with smaller shapes a
 """
 
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from tests.support.card import has_gpu
 from tests.support.client import binary
 from tests.support.program import EXIT_TIMEOUT_S, Group
 
 WITH_MPS = Path(__file__).parents[2] / "tools/with-mps"
-
-
-def has_gpu():
-    if not shutil.which("nvidia-smi"):
-        return False
-    listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=60)
-    return listing.stdout.startswith("GPU ")
-
-
-def card_mib(field):
-    query = ["nvidia-smi", "--id=0", f"--query-gpu=memory.{field}", "--format=csv,noheader,nounits"]
-    return int(subprocess.check_output(query, timeout=60))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,7 +7,7 @@ import time
 import pytest
 from grpc import StatusCode
 
-from tests.gpu.conftest import card_mib
+from tests.support.card import card_mib
 from tests.support.checkpoint import write_checkpoint
 from tests.support.client import endless, failure, wait_until
 from tests.support.cluster import seconds_until_gone

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.gpu.conftest import card_mib
+from tests.support.card import card_mib
 from tests.support.checkpoint import CONFIG, random_prompt
 from tests.support.program import lockstep, resident_mib
 

@@ -11,7 +11,7 @@
 
 #include "worker/api/metrics.h"
 #include "worker/base/log.h"
-#include "worker/base/thread_pool.h"
+#include "worker/base/thread.h"
 
 enum { IDLE_TIMEOUT_S = 20, MAX_HEADER_BYTES = 16 << 10 };
 

@@ -2,7 +2,7 @@
 
 #include "worker/base/clock.h"
 #include "worker/base/memory.h"
-#include "worker/base/thread_pool.h"
+#include "worker/base/thread.h"
 
 struct deadline {
   double timeout_s;

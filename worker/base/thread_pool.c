@@ -1,9 +1,9 @@
 #include "worker/base/thread_pool.h"
 
 #include <sched.h>
-#include <string.h>
 
 #include "worker/base/memory.h"
+#include "worker/base/thread.h"
 
 struct thread_pool {
   pthread_mutex_t lock;
@@ -16,13 +16,6 @@ struct thread_pool {
   void *context;
   int item_count, taken_count, done_count;
 };
-
-pthread_t thread_start(void *(*run)(void *argument), void *argument) {
-  pthread_t thread;
-  int failure = pthread_create(&thread, NULL, run, argument);
-  if (failure) fatal("cannot start a thread: %s", strerror(failure));
-  return thread;
-}
 
 int thread_pool_core_count(void) {
   cpu_set_t cores;

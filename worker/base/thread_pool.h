@@ -1,12 +1,7 @@
 // A fixed set of threads that share out the items of one loop at a time, and sleep in between.
 #pragma once
 
-#include <pthread.h>
-
 struct thread_pool;
-
-// Starts a thread of its own, to be joined. Failing to is fatal.
-pthread_t thread_start(void *(*run)(void *argument), void *argument);
 
 // The cores that this process may run on.
 int thread_pool_core_count(void);

@@ -8,7 +8,7 @@
 #include "worker/base/clock.h"
 #include "worker/base/file.h"
 #include "worker/base/log.h"
-#include "worker/base/thread_pool.h"
+#include "worker/base/thread.h"
 #include "worker/base/utf8.h"
 #include "worker/cli/sizing.h"
 #include "worker/engine/follower.h"

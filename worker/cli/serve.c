@@ -8,7 +8,7 @@
 #include "worker/api/monitor.h"
 #include "worker/base/clock.h"
 #include "worker/base/log.h"
-#include "worker/base/thread_pool.h"
+#include "worker/base/thread.h"
 #include "worker/cli/access.h"
 #include "worker/cli/group.h"
 #include "worker/cli/ready_file.h"

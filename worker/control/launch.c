@@ -8,7 +8,7 @@
 #include "worker/base/clock.h"
 #include "worker/base/environment.h"
 #include "worker/base/numbers.h"
-#include "worker/base/thread_pool.h"
+#include "worker/base/thread.h"
 
 // Below the ports that Linux hands out by itself. A job's first steps get ports of their own.
 enum { SLURM_FIRST_PORT = 20000, SLURM_PORT_COUNT = 9000, SLURM_PORTS_PER_JOB = 17 };

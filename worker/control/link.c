@@ -4,7 +4,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "worker/base/thread_pool.h"
+#include "worker/base/thread.h"
 
 struct rpc_options link_rpc_options(const struct control *control) {
   return (struct rpc_options){.thread_count = 1,

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "worker/base/clock.h"
-#include "worker/base/thread_pool.h"
+#include "worker/base/thread.h"
 #include "worker/control/link.h"
 
 static const double LEAVE_WAIT_S = 5, CALL_OFF_WAIT_S = 1, LAST_WORDS_WAIT_S = 0.2;

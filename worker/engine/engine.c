@@ -1,6 +1,6 @@
 #include "worker/engine/engine.h"
 
-#include "worker/base/thread_pool.h"
+#include "worker/base/thread.h"
 #include "worker/engine/step_timer.h"
 #include "worker/schedule/scheduler.h"
 

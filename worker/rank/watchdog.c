@@ -4,7 +4,7 @@
 
 #include "worker/base/clock.h"
 #include "worker/base/memory.h"
-#include "worker/base/thread_pool.h"
+#include "worker/base/thread.h"
 
 static const double PERIOD_S = 0.5;
 

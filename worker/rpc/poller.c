@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "worker/base/clock.h"
-#include "worker/base/thread_pool.h"
+#include "worker/base/thread.h"
 
 gpr_timespec rpc_deadline(double deadline_s) {
   if (isinf(deadline_s)) return gpr_inf_future(GPR_CLOCK_MONOTONIC);
