@@ -29,18 +29,14 @@ carried_libraries() {
     grep -Ev '^lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+|cu(da|blas).*|nccl)\.so'
 }
 
-# Exports LOCKSTEP_TEST_DATA as an absolute path, if the public test data is to be found.
+# Makes LOCKSTEP_TEST_DATA an absolute path, or unsets it if it is empty.
 find_test_data() {
-  if [[ -n ${LOCKSTEP_TEST_DATA:-} ]]; then
-    [[ -d $LOCKSTEP_TEST_DATA ]] || die "LOCKSTEP_TEST_DATA=$LOCKSTEP_TEST_DATA is not a folder"
-  elif [[ -d $root/../shared/data ]]; then
-    LOCKSTEP_TEST_DATA=$root/../shared/data
-  else
+  if [[ -z ${LOCKSTEP_TEST_DATA:-} ]]; then
     unset LOCKSTEP_TEST_DATA
     return
   fi
+  [[ -d $LOCKSTEP_TEST_DATA ]] || die "LOCKSTEP_TEST_DATA=$LOCKSTEP_TEST_DATA is not a folder"
   LOCKSTEP_TEST_DATA=$(realpath "$LOCKSTEP_TEST_DATA")
-  export LOCKSTEP_TEST_DATA
 }
 
 # Installs what is missing, and builds $lockstep.
