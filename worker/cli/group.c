@@ -26,20 +26,45 @@ static bool agree(struct group *group, bool succeeded, struct error *error) {
   return control_agree(group->team.control, succeeded, error);
 }
 
+static char *resolve(const struct group_options *options, unsigned files, struct error *error) {
+  if (options->model) return hub_resolve(options->model, files, error);
+  error_input(error, "--model is missing: a folder, or a hub name");
+  return NULL;
+}
+
+static bool load_config(const struct group_options *options, const char *folder,
+                        struct model_config *config, struct error *error) {
+  return model_config_load(folder, config, error) &&
+         shard_check(config, MAX(options->rank_count, options->shard_of), error);
+}
+
+bool group_read_config(const struct group_options *options, struct model_config *config,
+                       struct error *error) {
+  char *folder = resolve(options, HUB_CONFIG, error);
+  bool loaded = folder && load_config(options, folder, config, error);
+  free(folder);
+  return loaded;
+}
+
+// A mistyped --tp should cost neither hundreds of processes nor a download. But processes that a
+// launcher has started join first, so that each hears of the others' faults.
+static bool check_if_alone(const struct group_options *options, struct error *error) {
+  struct model_config config;
+  return options->is_spawned || options->launch.process_count > 1 ||
+         group_read_config(options, &config, error);
+}
+
 static bool find_folder(struct group *group, struct error *error) {
   const struct group_options *options = &group->team.options;
-  if (!options->model) return error_input(error, "--model is missing: a folder, or a hub name");
   unsigned files = HUB_CONFIG | (options->needs_no_text || group->team.rank ? 0 : HUB_TOKENIZER) |
                    (options->random_weights ? 0 : HUB_WEIGHTS);
-  group->folder = hub_resolve(options->model, files, error);
+  group->folder = resolve(options, files, error);
   return group->folder != NULL;
 }
 
 static bool open_checkpoint(struct group *group, struct error *error) {
   const struct group_options *options = &group->team.options;
-  if (!model_config_load(group->folder, &group->config, error) ||
-      !shard_check(&group->config, MAX(options->rank_count, options->shard_of), error))
-    return false;
+  if (!load_config(options, group->folder, &group->config, error)) return false;
   group->checkpoint = options->random_weights
                           ? checkpoint_random(&group->config)
                           : checkpoint_open(group->folder, &group->config, error);
@@ -193,6 +218,7 @@ static void log_start(const struct group *group, double elapsed_s) {
 
 struct group *group_start(const struct group_options *options, char **argv, struct error *error) {
   double started_s = clock_now_s();
+  if (!check_if_alone(options, error)) return NULL;
   struct group *group = NEW(struct group, 1);
   struct capacity capacity;
   bool has_started = team_form(&group->team, options, argv, error) && open_model(group, error) &&

@@ -19,6 +19,10 @@ struct group {
   struct served_rank *ranks;
 };
 
+// Fetches and reads only the model's config, and checks that --tp can split it.
+bool group_read_config(const struct group_options *options, struct model_config *config,
+                       struct error *error);
+
 // Starts a group from options that have been through team_find_place. Spawned ranks run `argv`.
 // The leader gets the group, or NULL on error. Any other rank serves the group, and exits.
 struct group *group_start(const struct group_options *options, char **argv, struct error *error);

@@ -3,9 +3,9 @@
 #include <string.h>
 #include <strings.h>
 
+#include "worker/cli/group.h"
 #include "worker/cli/output.h"
 #include "worker/cli/sizing.h"
-#include "worker/model/hub.h"
 #include "worker/rank/footprint.h"
 
 #define DEFAULT_GPU_MEMORY "80G"
@@ -56,17 +56,13 @@ static bool parse_options(const struct invocation *invocation, struct plan *plan
   struct option_set sets[] = {OPTION_SET(chosen, all.values), OPTION_SET(OPTIONS, plan)};
   if (!options_parse(invocation, sets, COUNT_OF(sets), error)) return false;
   plan->options.rank_count = MAX(plan->options.rank_count, 1);
-  if (plan->gpu_memory && plan->options.device == CHOOSE_CPU)
-    return error_input(error, "--gpu-memory does not go with --device cpu");
-  return plan->options.model || error_input(error, "--model is missing: a folder, or a hub name");
+  return !plan->gpu_memory || plan->options.device != CHOOSE_CPU ||
+         error_input(error, "--gpu-memory does not go with --device cpu");
 }
 
 static bool read_model(struct plan *plan, struct error *error) {
   const struct group_options *options = &plan->options;
-  char *folder = hub_resolve(options->model, HUB_CONFIG, error);
-  bool loaded = folder && model_config_load(folder, &plan->config, error);
-  free(folder);
-  if (!loaded || !shard_check(&plan->config, options->rank_count, error)) return false;
+  if (!group_read_config(options, &plan->config, error)) return false;
   enum device_kind kind = options->device == CHOOSE_CPU ? DEVICE_CPU : DEVICE_CUDA;
   enum dtype stored = plan->config.dtype, narrow = stored == DTYPE_F16 ? DTYPE_F16 : DTYPE_BF16;
   plan->basis = (struct footprint_basis){.config = &plan->config,
