@@ -9,6 +9,11 @@
 
 #define NCCL_CHECK(call) nccl_check(call, #call)
 
+// Older libraries have this type too, but their header shows it to C++ alone.
+#if NCCL_VERSION_CODE < NCCL_VERSION(2, 24, 0)
+#define ncclBfloat16 ((ncclDataType_t)9)
+#endif
+
 struct nccl_collective {
   struct collective collective;
   ncclComm_t communicator;

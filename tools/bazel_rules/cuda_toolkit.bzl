@@ -1,6 +1,7 @@
 """The local CUDA Toolkit as a repository. Without a usable one the build is CPU-only."""
 
-_OLDEST_VERSION = 12030  # 12.3, the first whose graphs capture dependent launches.
+_OLDEST_CUDA = 12030  # 12.3, the first whose graphs capture dependent launches.
+_OLDEST_NCCL = 21900  # 2.19, the first with ncclMemAlloc.
 
 # `enabled` is for select(): with a toolkit it holds on every supported host, without one on none.
 _PRESENT = """
@@ -61,10 +62,10 @@ def _find_root(ctx):
     nvcc = ctx.which("nvcc")
     return str(nvcc.realpath.dirname.dirname) if nvcc else None
 
-def _version(ctx, root):
-    for line in ctx.read(root + "/include/cuda_runtime_api.h").splitlines():
-        if line.startswith("#define CUDART_VERSION"):
-            return int(line.removeprefix("#define CUDART_VERSION").strip())
+def _version(ctx, header, macro):
+    for line in ctx.read(header).splitlines():
+        if line.startswith("#define " + macro):
+            return int(line.removeprefix("#define " + macro).strip())
     return 0
 
 def _flaw(ctx, root):
@@ -72,16 +73,19 @@ def _flaw(ctx, root):
     for part in ["bin/nvcc", "include/cuda_runtime_api.h"]:
         if not ctx.path(root + "/" + part).exists:
             return "has no %s; set CUDA_HOME to a whole toolkit" % part
-    if _version(ctx, root) < _OLDEST_VERSION:
+    if _version(ctx, root + "/include/cuda_runtime_api.h", "CUDART_VERSION") < _OLDEST_CUDA:
         return "is older than 12.3; set CUDA_HOME to a newer one"
     for part in ["include/cublasLt.h", "lib64/libcudart_static.a"]:
         if not ctx.path(root + "/" + part).exists:
             return "has no %s; set CUDA_HOME to a whole toolkit" % part
 
     # NVIDIA's packages put NCCL where the compiler and the linker look by themselves.
-    if not any([ctx.path(prefix + "/include/nccl.h").exists for prefix in [root, "/usr"]]):
-        return "has no NCCL; install libnccl-dev"
-    return None
+    for prefix in [root, "/usr/local", "/usr"]:
+        header = prefix + "/include/nccl.h"
+        if ctx.path(header).exists:
+            is_old = _version(ctx, header, "NCCL_VERSION_CODE") < _OLDEST_NCCL
+            return "has an NCCL older than 2.19 (%s); install a newer one" % header if is_old else None
+    return "has no NCCL; install libnccl-dev"
 
 def _cuda_toolkit_impl(ctx):
     root = None if ctx.os.environ.get("LOCKSTEP_CUDA") == "off" else _find_root(ctx)
