@@ -23,8 +23,7 @@ static const char *const FILES[] = {
 // Stored as it is: to deflate a large tokenizer would hold up an API thread.
 static bool store(zip_t *zip, const char *path, const char *name, struct error *error) {
   // libzip would find out only when it closes the archive, and not say which file it was.
-  uint64_t size;
-  int descriptor = file_open_regular(path, &size, error);
+  int descriptor = file_open_regular(path, NULL, error);
   if (descriptor < 0) return error_prefix(error, "%s", path);
   close(descriptor);
   zip_source_t *source = zip_source_file(zip, path, 0, -1);

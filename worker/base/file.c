@@ -24,7 +24,7 @@ int file_open_regular(const char *path, uint64_t *size, struct error *error) {
   } else if (!S_ISREG(status.st_mode)) {
     error_input(error, "is not a regular file");
   } else {
-    *size = (uint64_t)status.st_size;
+    if (size) *size = (uint64_t)status.st_size;
     return descriptor;
   }
   if (descriptor >= 0) close(descriptor);

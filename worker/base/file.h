@@ -11,7 +11,7 @@
 bool file_exists(const char *folder, const char *name);
 
 // Opens a file of a checkpoint, refusing a pipe or a device, which could keep a reader waiting.
-// Returns the descriptor and gives the size, or returns -1. An error does not name the file.
+// Returns the descriptor, or -1. `size` may be NULL. An error does not name the file.
 int file_open_regular(const char *path, uint64_t *size, struct error *error);
 
 // Both append to `contents`, and refuse more than `max_bytes`. An error does not name the file.

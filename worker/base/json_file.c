@@ -60,8 +60,7 @@ json_t *json_file_parse(const char *text, size_t size, struct error *error) {
 
 static bool read_regular(const char *path, size_t max_bytes, struct bytes *contents,
                          struct error *error) {
-  uint64_t size;
-  int descriptor = file_open_regular(path, &size, error);
+  int descriptor = file_open_regular(path, NULL, error);
   if (descriptor < 0) return false;
   FILE *stream = fdopen(descriptor, "rb");
   ASSERT(stream);

@@ -10,7 +10,6 @@ static const struct option OPTIONS[] = {{"--model", "M", OPTION_TEXT, 0, 0, 0, "
 bool download_command(const struct invocation *invocation, struct error *error) {
   const char *model = NULL;
   if (!options_parse(invocation, &OPTION_SET(OPTIONS, &model), 1, error)) return false;
-  if (!model) return error_input(error, "--model is missing: a hub name");
   char *folder = hub_resolve(model, HUB_CONFIG | HUB_TOKENIZER | HUB_WEIGHTS, error);
   if (!folder) return false;
   puts(folder);

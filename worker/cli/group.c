@@ -26,12 +26,6 @@ static bool agree(struct group *group, bool succeeded, struct error *error) {
   return control_agree(group->team.control, succeeded, error);
 }
 
-static char *resolve(const struct group_options *options, unsigned files, struct error *error) {
-  if (options->model) return hub_resolve(options->model, files, error);
-  error_input(error, "--model is missing: a folder, or a hub name");
-  return NULL;
-}
-
 static bool load_config(const struct group_options *options, const char *folder,
                         struct model_config *config, struct error *error) {
   return model_config_load(folder, config, error) &&
@@ -40,7 +34,7 @@ static bool load_config(const struct group_options *options, const char *folder,
 
 bool group_read_config(const struct group_options *options, struct model_config *config,
                        struct error *error) {
-  char *folder = resolve(options, HUB_CONFIG, error);
+  char *folder = hub_resolve(options->model, HUB_CONFIG, error);
   bool loaded = folder && load_config(options, folder, config, error);
   free(folder);
   return loaded;
@@ -58,7 +52,7 @@ static bool find_folder(struct group *group, struct error *error) {
   const struct group_options *options = &group->team.options;
   unsigned files = HUB_CONFIG | (options->needs_no_text || group->team.rank ? 0 : HUB_TOKENIZER) |
                    (options->random_weights ? 0 : HUB_WEIGHTS);
-  group->folder = resolve(options, files, error);
+  group->folder = hub_resolve(options->model, files, error);
   return group->folder != NULL;
 }
 

@@ -28,7 +28,6 @@ static bool print_ids(const struct tokenizer *tokenizer, struct error *error) {
 bool tokenize_command(const struct invocation *invocation, struct error *error) {
   const char *model = NULL;
   if (!options_parse(invocation, &OPTION_SET(OPTIONS, &model), 1, error)) return false;
-  if (!model) return error_input(error, "--model is missing: a folder, or a hub name");
   char *folder = hub_resolve(model, HUB_TOKENIZER, error);
   struct tokenizer *tokenizer = folder ? tokenizer_load(folder, error) : NULL;
   free(folder);

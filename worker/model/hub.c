@@ -210,6 +210,10 @@ static char *resolve_name(struct hub *hub, unsigned files, struct error *error) 
 }
 
 char *hub_resolve(const char *model, unsigned files, struct error *error) {
+  if (!model) {
+    error_input(error, "--model is missing: a folder, or a hub name");
+    return NULL;
+  }
   struct stat status;
   int why_not = stat(model, &status) == 0 ? 0 : errno;
   if (!why_not && S_ISDIR(status.st_mode)) return string_format("%s", model);

@@ -44,13 +44,13 @@ static struct footprint_basis basis_of(const struct device *device,
                                   .limits = options->limits,
                                   .kind = device->kind,
                                   .precision = precision_of(device),
-                                  .captures_graphs = options->captures_graphs,
-                                  .program_bytes = cpu_resident_bytes()};
+                                  .captures_graphs = options->captures_graphs};
 }
 
 bool rank_check_fit(struct device *device, const struct rank_options *options,
                     struct error *error) {
   struct footprint_basis basis = basis_of(device, options);
+  basis.program_bytes = cpu_resident_bytes();
   struct footprint footprint = footprint_of(&basis, &options->shard);
   int page_count = footprint_least_pages(&options->limits);
   // The context is already out of what is free.
