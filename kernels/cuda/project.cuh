@@ -38,6 +38,10 @@ struct arrivals {
                  : "memory");
   }
 };
+
+__device__ inline void bulk_prefetch(const void *from, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
 #endif
 
 // The thread that finishes a pair of rows fetches what it adds to them while the weights stream.

@@ -101,17 +101,26 @@ template <typename T, typename S> struct weight_stream {
   __device__ void await(int step) const {
     of_step(step).await(step / S::STAGES);
   }
+  // Starts to bring the first stage of the tile `distance` rows further on into L2.
+  __device__ void prefetch(int distance) const {
+    if (threadIdx.x < ROWS)
+      bulk_prefetch(rows + (size_t)(distance + threadIdx.x) * columns,
+                    min(S::COLUMNS, columns) * sizeof(T));
+  }
 #else
   __device__ void init() const {}
   __device__ void copy(T *stage, int step) const {
     copy_rows<S, READ_ONCE>(stage, rows, row_count, columns, step);
   }
   __device__ void await(int) const {}
+  __device__ void prefetch(int) const {}
 #endif
 };
 
+// `wave_rows` are the rows of as many blocks as the card holds at once.
 template <typename T, typename S>
-__global__ __launch_bounds__(THREADS, 2) static void project_few_kernel(projection op) {
+__global__ __launch_bounds__(THREADS, 2) static void project_few_kernel(projection op,
+                                                                        int wave_rows) {
   extern __shared__ uint4 shared[];
   int columns = op.weight.columns, step_count = CEIL_DIV(columns, S::COLUMNS);
   int first_row = blockIdx.x * ROWS, row_count = min(ROWS, op.weight.rows - first_row);
@@ -122,6 +131,9 @@ __global__ __launch_bounds__(THREADS, 2) static void project_few_kernel(projecti
     return (T *)shared + step % S::STAGES * S::stage_values(op.token_count);
   };
   auto copy_weights = [&](int step) {
+    // Memory would idle until the block that takes this one's place has started.
+    if (step == step_count && first_row + wave_rows + ROWS <= op.weight.rows)
+      weights.prefetch(wave_rows);
     if (step >= step_count) return;
     weights.copy(stage_of(step), step);
     if (op.norm)
@@ -136,7 +148,11 @@ __global__ __launch_bounds__(THREADS, 2) static void project_few_kernel(projecti
 
   release_next();
   weights.init();
-  for (int step = 0; step < S::STAGES; step++) copy_weights(step);
+  for (int step = 0; step < S::STAGES; step++) {
+    // The first wave has time. More than a stage at once would hold up the previous kernel's loads.
+    if (first_row < wave_rows && 0 < step && step < step_count) weights.await(step - 1);
+    copy_weights(step);
+  }
   await_previous();
   for (int step = 0; step < S::STAGES; step++) copy_inputs(step);
   int token = threadIdx.x / (ROWS / 2), row = threadIdx.x % (ROWS / 2) * 2;
@@ -178,8 +194,10 @@ static bool launch_if_it_fits(cuda_device *cuda, const projection *op, int block
   if (op->token_count > 8 * S::TOKEN_TILES ||
       blocks_per_sm * (shared_bytes + OVERHEAD_BYTES) > cuda->sm_shared_bytes)
     return false;
-  WITH_ACTIVATION_TYPE(cuda, launch<project_few_kernel<T, S>>(cuda, CEIL_DIV(op->weight.rows, ROWS),
-                                                              THREADS, shared_bytes, *op));
+  int wave_rows = blocks_per_sm * cuda->sm_count * ROWS;
+  WITH_ACTIVATION_TYPE(cuda,
+                       launch<project_few_kernel<T, S>>(cuda, CEIL_DIV(op->weight.rows, ROWS),
+                                                        THREADS, shared_bytes, *op, wave_rows));
   return true;
 }
 
