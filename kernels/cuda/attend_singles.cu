@@ -6,14 +6,15 @@
 // merged in the block, and the spans' by whichever block finishes last.
 #include "kernels/cuda/attend.cuh"
 
-constexpr int WARPS = 4, THREADS = WARPS * WARP;
-constexpr int STAGES = 3;
+constexpr int MAX_THREADS = SPAN_WARPS_PER_SM * WARP;
+
+// Shared memory holds one of these for each warp, and then the block's workspace.
+template <typename T, int HEAD> union alignas(16) warp_space {
+  kv_tile<T, HEAD, PAGE_TOKENS> pages[SPAN_STAGES];
+  float records[SPAN_MAX_HEADS][HEAD + SPAN_RECORD_EXTRA];
+};
 
 template <typename T, int HEAD> struct alignas(16) workspace {
-  union {
-    kv_tile<T, HEAD, PAGE_TOKENS> pages[STAGES];
-    float records[SPAN_MAX_HEADS][HEAD + SPAN_RECORD_EXTRA];
-  } of_warp[WARPS];
   T heads[SPAN_MAX_HEADS + 2][padded(HEAD)]; // The queries, then the new key and value.
   rotation rotations[HEAD / 2];
 };
@@ -25,11 +26,28 @@ struct task {
   int token, kv_head, first_head, head_count;
 };
 
+// The ids of a warp's pages, in order. They are looked up ahead of their copies, one by each lane.
+struct page_ids {
+  const int32_t *table;
+  int first, end;
+  int turn, of_lane;
+
+  __device__ void look_ahead() {
+    int page = first + (turn + lane_index()) * warp_count();
+    of_lane = page < end ? table[page] : 0;
+  }
+  __device__ int next() {
+    int id = __shfl_sync(~0U, of_lane, turn % WARP);
+    if (++turn % WARP == 0) look_ahead();
+    return id;
+  }
+};
+
 // Fetches the token's queries, key and value, and rotates them.
 template <typename T, int HEAD>
 __device__ static void load_heads(workspace<T, HEAD> &space, const attention &op, task task) {
   constexpr int PIECES = HEAD / PIECE;
-  for (int i = threadIdx.x; i < (task.head_count + 2) * PIECES; i += THREADS) {
+  for (int i = threadIdx.x; i < (task.head_count + 2) * PIECES; i += blockDim.x) {
     int row = i / PIECES, beyond = row - task.head_count;
     int head = beyond < 0 ? task.first_head + row
                           : op.head_count + beyond * op.kv_head_count + task.kv_head;
@@ -37,7 +55,7 @@ __device__ static void load_heads(workspace<T, HEAD> &space, const attention &op
         ((const uint4 *)((const T *)op.qkv + qkv_offset(&op, task.token, head)))[i % PIECES];
   }
   __syncthreads();
-  for (int row = warp_index(); row <= task.head_count; row += WARPS) {
+  for (int row = warp_index(); row <= task.head_count; row += warp_count()) {
     bool is_key = row == task.head_count;
     T *head = space.heads[is_key ? NEW_KEY : row];
     rotate_head<HEAD / 64>(head, head, HEAD, is_key ? op.key_norm : op.query_norm, op.norm_epsilon,
@@ -81,7 +99,7 @@ template <typename T, int HEAD>
 __device__ static void merge_records(const float *records, int count, size_t stride, float *merged,
                                      const attention &op, task task) {
   constexpr int RECORD = HEAD + SPAN_RECORD_EXTRA;
-  for (int i = threadIdx.x; i < task.head_count * HEAD / 4; i += THREADS) {
+  for (int i = threadIdx.x; i < task.head_count * HEAD / 4; i += blockDim.x) {
     int head = i / (HEAD / 4), column = i % (HEAD / 4) * 4;
     float4 total = {};
     float max = -FLT_MAX, sum = 0;
@@ -109,33 +127,36 @@ __device__ static void merge_records(const float *records, int count, size_t str
 }
 
 template <typename T, int HEAD>
-__global__ __launch_bounds__(THREADS, 2) static void attend_kernel(batch batch, attention op,
-                                                                   const span *spans,
-                                                                   float *span_records,
-                                                                   unsigned *arrivals) {
+__global__ __launch_bounds__(MAX_THREADS, 1) static void attend_kernel(batch batch, attention op,
+                                                                       const span *spans,
+                                                                       float *span_records,
+                                                                       unsigned *arrivals) {
   extern __shared__ uint4 shared[];
-  auto &space = *(workspace<T, HEAD> *)shared;
-  auto &own = space.of_warp[warp_index()];
+  auto *of_warp = (warp_space<T, HEAD> *)shared;
+  auto &own = of_warp[warp_index()];
+  auto &space = *(workspace<T, HEAD> *)(of_warp + warp_count());
   release_next();
+  // While weights stream a load takes microseconds, so the way to the pages is only two loads long.
+  T *cache = (T *)kv_layer(&batch, &op);
   span span = spans[blockIdx.y];
   if (span.token < 0) return;
 
-  batch_token token = batch.tokens[span.token];
   int kv_head = blockIdx.x, group_start = kv_head * op.group_size - op.group_offset;
   task task = {span.token, kv_head, max(group_start, 0)};
   task.head_count = min(group_start + op.group_size, op.head_count) - task.first_head;
 
-  int first = first_visible(&op, token.position), new_page = token.position / PAGE_TOKENS;
-  int seen_pages = token.slot == NO_SLOT ? 0 : new_page + 1 - first / PAGE_TOKENS;
+  int first = first_visible(&op, span.position), new_page = span.position / PAGE_TOKENS;
+  int seen_pages = span.slot == NO_SLOT ? 0 : new_page + 1 - first / PAGE_TOKENS;
   int first_page = first / PAGE_TOKENS + seen_pages * span.part / span.part_count + warp_index();
   int end_page = first / PAGE_TOKENS + seen_pages * (span.part + 1) / span.part_count;
-  const int32_t *page_table = page_table_of(&batch, token.slot);
-  T *cache = (T *)kv_layer(&batch, &op);
-  auto find_page = [&](int page) {
-    return cache + kv_page_offset(&op, page < end_page ? page_table[page] : 0, kv_head);
-  };
-  auto copy_page = [&](int stage, int page, const T *from) {
-    int old_count = token.position - page * PAGE_TOKENS;
+  page_ids ids = {page_table_of(&batch, span.slot), first_page, end_page};
+  ids.look_ahead();
+  int new_page_id = seen_pages ? ids.table[new_page] : 0;
+  rotation turn = batch.rotations[span.token * (HEAD / 2) + threadIdx.x % (HEAD / 2)];
+
+  auto copy_next_page = [&](int stage) {
+    int page = first_page + ids.turn * warp_count(), old_count = span.position - page * PAGE_TOKENS;
+    const T *from = cache + kv_page_offset(&op, ids.next(), kv_head);
     if (page < end_page) {
       own.pages[stage].keys.template copy_page<READ_ONCE>(0, from, old_count);
       own.pages[stage].values.template copy_page<READ_ONCE>(0, from + PAGE_TOKENS * HEAD,
@@ -143,14 +164,8 @@ __global__ __launch_bounds__(THREADS, 2) static void attend_kernel(batch batch, 
     }
     commit_copies();
   };
-
-  const T *first_pages[STAGES];
-  for (int stage = 0; stage < STAGES; stage++)
-    first_pages[stage] = find_page(first_page + stage * WARPS);
-  for (int stage = 0; stage < STAGES; stage++)
-    copy_page(stage, first_page + stage * WARPS, first_pages[stage]);
-  if (threadIdx.x < HEAD / 2)
-    space.rotations[threadIdx.x] = batch.rotations[span.token * (HEAD / 2) + threadIdx.x];
+  for (int stage = 0; stage < SPAN_STAGES; stage++) copy_next_page(stage);
+  if (threadIdx.x < HEAD / 2) space.rotations[threadIdx.x] = turn;
   await_previous();
   load_heads(space, op, task);
 
@@ -159,17 +174,17 @@ __global__ __launch_bounds__(THREADS, 2) static void attend_kernel(batch batch, 
   q.load(space.heads[min(lane_index() / 4, task.head_count - 1)],
          space.heads[min(lane_index() / 4 + 8, task.head_count - 1)]);
   q.first[0] = q.first[1] = first;
-  q.last[0] = q.last[1] = token.position;
-  for (int page = first_page, stage = 0; page < end_page; page += WARPS) {
-    const T *upcoming = find_page(page + STAGES * WARPS);
-    await_copies<STAGES - 1>();
+  q.last[0] = q.last[1] = span.position;
+  for (int page = first_page, stage = 0; page < end_page; page += warp_count()) {
+    await_copies<SPAN_STAGES - 1>();
     __syncwarp();
     if (page == new_page)
-      store_new(space, own.pages[stage], find_page(page), token.position % PAGE_TOKENS);
+      store_new(space, own.pages[stage], cache + kv_page_offset(&op, new_page_id, kv_head),
+                span.position % PAGE_TOKENS);
     attend_tile(q, own.pages[stage], page * PAGE_TOKENS, true);
     __syncwarp();
-    copy_page(stage, page + STAGES * WARPS, upcoming);
-    stage = (stage + 1) % STAGES;
+    copy_next_page(stage);
+    stage = (stage + 1) % SPAN_STAGES;
   }
 
   spill_records(own.records, q, task.head_count);
@@ -178,7 +193,7 @@ __global__ __launch_bounds__(THREADS, 2) static void attend_kernel(batch batch, 
   int first_span = blockIdx.y - span.part;
   float *parts =
       span_records + first_span * span_floats + task.first_head * (HEAD + SPAN_RECORD_EXTRA);
-  merge_records<T, HEAD>(space.of_warp[0].records[0], WARPS, sizeof own / sizeof(float),
+  merge_records<T, HEAD>(of_warp[0].records[0], warp_count(), sizeof own / sizeof(float),
                          span.part_count > 1 ? parts + span.part * span_floats : nullptr, op, task);
   if (span.part_count > 1 &&
       arrive_last(arrivals + first_span * op.kv_head_count + kv_head, span.part_count))
@@ -187,10 +202,14 @@ __global__ __launch_bounds__(THREADS, 2) static void attend_kernel(batch batch, 
 
 template <int HEAD>
 static void launch_head(cuda_device *cuda, const batch *batch, const attention *op) {
-  dim3 grid(op->kv_head_count, batch->single_count + cuda->spare_spans);
+  constexpr size_t BLOCK_BYTES = sizeof(workspace<__half, HEAD>);
+  constexpr size_t WARP_BYTES = sizeof(warp_space<__half, HEAD>);
+  span_grid spans = cuda_span_grid(cuda, batch->single_count);
+  int warps = min(spans.warp_count, (int)((cuda->block_shared_bytes - BLOCK_BYTES) / WARP_BYTES));
+  dim3 grid(op->kv_head_count, batch->single_count + spans.spare_count);
   WITH_ACTIVATION_TYPE(cuda, launch<attend_kernel<T, HEAD>>(
-                                 cuda, grid, THREADS, sizeof(workspace<T, HEAD>), *batch, *op,
-                                 cuda->spans, cuda->span_records, cuda->span_arrivals));
+                                 cuda, grid, warps * WARP, warps * WARP_BYTES + BLOCK_BYTES, *batch,
+                                 *op, cuda->spans, cuda->span_records, cuda->span_arrivals));
 }
 
 void cuda_attend_singles(cuda_device *cuda, const batch *batch, const attention *op) {

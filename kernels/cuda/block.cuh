@@ -15,6 +15,10 @@ __device__ inline int warp_index() {
   return threadIdx.x / WARP;
 }
 
+__device__ inline int warp_count() {
+  return blockDim.x / WARP;
+}
+
 __device__ inline auto this_warp() {
   return cooperative_groups::tiled_partition<WARP>(cooperative_groups::this_thread_block());
 }
@@ -31,7 +35,7 @@ template <typename Value, typename Merge> __device__ Value block_reduce(Value va
   if (lane_index() == 0) of_warp[warp_index()] = value;
   __syncthreads();
   value = of_warp[0];
-  for (int warp = 1; warp < blockDim.x / WARP; warp++) value = merge(value, of_warp[warp]);
+  for (int warp = 1; warp < warp_count(); warp++) value = merge(value, of_warp[warp]);
   return value;
 }
 

@@ -16,16 +16,26 @@ void cuda_check(cudaError_t status, const char *call);
 enum {
   FUSED_MAX_TOKENS = 16, // Above this, cuBLASLt projects.
   ONE_TOKEN_MAX_COLUMNS = 8192,
-  SPAN_MAX_HEADS = 16,   // Query heads that one block of decode attention serves.
+  SPAN_MAX_HEADS = 16, // Query heads that one block of decode attention serves.
+  SPAN_MAX_PARTS = 64, // Of one sequence.
+  SPAN_WARPS_PER_SM = 8,
+  SPAN_STAGES = 3,       // Pages that each warp has in flight.
   SPAN_RECORD_EXTRA = 4, // A record is a head's weighted values, then its maximum and sum, padded.
   SAMPLER_MAX_BLOCKS = 128, // For one output.
   FILTER_BINS = 2048,
 };
 
 // Decode attention cuts a long sequence into parts, so that even a small batch fills the card.
-struct span {
-  int32_t token; // Negative for a span that this step does not use.
-  int32_t part, part_count;
+struct __attribute__((aligned(16))) span {
+  int32_t token;          // Negative for a span that this step does not use.
+  int32_t slot, position; // The token's own, which here come in the same load.
+  int16_t part, part_count;
+};
+
+// What decode attention launches for each KV head: a block of `warp_count` warps for each span.
+struct span_grid {
+  int warp_count;
+  int spare_count; // Spans beyond one for each single token.
 };
 
 // The tokens that may be drawn are within `max_gap` of the `best` adjusted logit.
@@ -50,13 +60,13 @@ struct cuda_device {
   size_t sm_shared_bytes, block_shared_bytes; // The most shared memory that each can have.
   bool is_hopper_or_later;                    // With dependent launch and bulk copies.
   bool next_may_overlap; // Whether the next kernel may start before the last one ends.
+  int kv_head_count;
 
   // Scratch memory.
   void *normed;  // [token][hidden_size]
   void *ungated; // [token][2 * ffn_width]
   size_t ungated_bytes;
-  int spare_spans;                  // Beyond one for each single token.
-  struct span *spans;               // [single_count + spare_spans]
+  struct span *spans;               // As many as the largest span_grid has.
   float *span_records;              // [span][head][head_size + SPAN_RECORD_EXTRA]
   unsigned *span_arrivals;          // [span][KV head], zero between kernels.
   struct sampler_scratch *samplers; // [output]
@@ -74,6 +84,7 @@ static inline cudaStream_t cuda_lend_stream(struct device *device) {
 }
 
 void *cuda_allocate_zeros(struct device *device, size_t bytes);
+struct span_grid cuda_span_grid(const struct cuda_device *cuda, int single_count);
 
 extern const struct kernels CUDA_KERNELS;
 

@@ -2,12 +2,22 @@
 #include "kernels/cuda/cuda.h"
 #include "worker/base/memory.h"
 
-enum { VECTOR_VALUES = 8, SPAN_BLOCKS_PER_SM = 2 };
+enum { VECTOR_VALUES = 8 };
 
 void *cuda_allocate_zeros(struct device *device, size_t bytes) {
   void *memory = device->allocate(device, bytes);
   if (memory) CUDA_CHECK(cudaMemsetAsync(memory, 0, bytes, cuda_lend_stream(device)));
   return memory;
+}
+
+// When blocks are few, the step waits for the slowest, so each gets an SM to itself. When they are
+// many, two share an SM, so that one streams while the other starts or ends.
+struct span_grid cuda_span_grid(const struct cuda_device *cuda, int single_count) {
+  bool are_few = single_count * cuda->kv_head_count <= cuda->sm_count / 4;
+  int blocks_per_sm = are_few ? 1 : 2;
+  int fill = blocks_per_sm * cuda->sm_count / cuda->kv_head_count;
+  return (struct span_grid){.warp_count = SPAN_WARPS_PER_SM / blocks_per_sm,
+                            .spare_count = MIN(fill, single_count * SPAN_MAX_PARTS)};
 }
 
 static bool reserve(struct device *device, const struct kernel_limits *limits,
@@ -17,10 +27,11 @@ static bool reserve(struct device *device, const struct kernel_limits *limits,
     return error_input(error, "hidden_size %d is not a multiple of %d; try --device cpu",
                        limits->hidden_size, VECTOR_VALUES);
   struct cuda_device *cuda = cuda_of(device);
-  cuda->spare_spans = CEIL_DIV(SPAN_BLOCKS_PER_SM * cuda->sm_count, limits->kv_head_count);
+  cuda->kv_head_count = limits->kv_head_count;
 
   size_t column_bytes = (size_t)limits->token_count * dtype_bytes(device->activation_dtype);
-  size_t span_count = (size_t)limits->single_count + cuda->spare_spans;
+  size_t span_count =
+      (size_t)limits->single_count + cuda_span_grid(cuda, limits->single_count).spare_count;
   size_t record_bytes = (limits->head_size + SPAN_RECORD_EXTRA) * sizeof(float);
   cuda->normed = device->allocate(device, column_bytes * limits->hidden_size);
   cuda->ungated_bytes = column_bytes * 2 * limits->ffn_width;

@@ -5,41 +5,42 @@
 #include "kernels/cuda/tiles.cuh"
 
 constexpr int THREADS = 256;
-constexpr int SPAN_MIN_PAGES = 12; // What a block has in flight at once.
-constexpr int MAX_PARTS = 64;
 
 __device__ static int page_count_of(const batch &batch, int token) {
   return token < batch.single_count ? batch.tokens[token].position / PAGE_TOKENS + 1 : 0;
 }
 
 // Every single token gets a span, and the spare ones go by length.
-__device__ static void plan_spans(const batch &batch, span *spans, int spare_spans) {
+__device__ static void plan_spans(const batch &batch, span *spans, span_grid grid) {
   int own_pages = 0;
   for (int token = threadIdx.x; token < batch.single_count; token += THREADS)
     own_pages += page_count_of(batch, token);
   int64_t total_pages = block_sum(own_pages);
 
-  int used = 0;
+  int used = 0, pages_in_flight = grid.warp_count * SPAN_STAGES;
   for (int first = 0; first < batch.single_count; first += THREADS) {
     int token = first + threadIdx.x, pages = page_count_of(batch, token);
-    int share = min(max((int)((int64_t)pages * spare_spans / total_pages), 1), MAX_PARTS);
+    int share = min(max((int)((int64_t)pages * grid.spare_count / total_pages), 1), SPAN_MAX_PARTS);
     // Merging parts takes longer than a second round of loads.
-    int part_count = min(pages <= 2 * SPAN_MIN_PAGES ? 1 : share, CEIL_DIV(pages, SPAN_MIN_PAGES));
+    int part_count =
+        min(pages <= 2 * pages_in_flight ? 1 : share, CEIL_DIV(pages, pages_in_flight));
     int at = used + block_sum_before(part_count);
-    for (int part = 0; part < part_count; part++) spans[at + part] = {token, part, part_count};
+    for (int16_t part = 0; part < part_count; part++)
+      spans[at + part] = {token, batch.tokens[token].slot, batch.tokens[token].position, part,
+                          (int16_t)part_count};
     used += block_sum(part_count);
   }
-  for (int at = used + threadIdx.x; at < batch.single_count + spare_spans; at += THREADS)
+  for (int at = used + threadIdx.x; at < batch.single_count + grid.spare_count; at += THREADS)
     spans[at].token = -1;
 }
 
-__global__ static void embed_kernel(batch batch, embedding op, span *spans, int spare_spans) {
+__global__ static void embed_kernel(batch batch, embedding op, span *spans, span_grid grid) {
   await_previous();
   if (blockIdx.x == batch.token_count) {
     batch_header header = *batch.header;
     for (int i = threadIdx.x; i < header.page_update_count; i += THREADS)
       batch.page_tables[header.page_updates[i].index] = header.page_updates[i].page;
-    plan_spans(batch, spans, spare_spans);
+    plan_spans(batch, spans, grid);
     return;
   }
   batch_token token = batch.tokens[blockIdx.x];
@@ -59,7 +60,7 @@ __global__ static void embed_kernel(batch batch, embedding op, span *spans, int 
 void cuda_embed(device *device, const batch *batch, const embedding *op) {
   cuda_device *cuda = cuda_of(device);
   launch<embed_kernel>(cuda, batch->token_count + 1, THREADS, 0, *batch, *op, cuda->spans,
-                       cuda->spare_spans);
+                       cuda_span_grid(cuda, batch->single_count));
   // Later kernels read what this one prepares before they await their predecessor.
   cuda->next_may_overlap = false;
 }

@@ -39,6 +39,7 @@ __device__ inline void await_previous() {
 template <auto KERNEL, typename... Arguments>
 void launch(cuda_device *cuda, dim3 grid, int threads, size_t shared_bytes,
             Arguments... arguments) {
+  ASSERT(shared_bytes <= cuda->block_shared_bytes);
   static size_t allowed_bytes = 0; // One more than the most that this kernel has been allowed.
   if (shared_bytes >= allowed_bytes) {
     CUDA_CHECK(

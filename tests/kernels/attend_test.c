@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "kernels/attention_layout.h"
+#include "kernels/cuda/cuda.h"
 #include "tests/kernels/twins.h"
 #include "worker/base/array.h"
 
@@ -125,13 +126,20 @@ static void check_embed(struct twins *twins, struct scene *scene, struct buffer 
   twins_expect_same(twins, page_tables);
 }
 
-static void check(void **state, struct attention op, bool has_norms, const struct row *rows,
+// The small card has one SM, with the shared memory of an A10, an L40S or a GeForce.
+enum variant { PLAIN, WITH_NORMS, ON_A_SMALL_CARD };
+
+static void check(void **state, struct attention op, enum variant variant, const struct row *rows,
                   int row_count) {
   struct scene scene = lay_out(op, rows, row_count);
   int tokens = scene.batch.token_count;
   struct twins *twins =
       twins_open(state, (struct kernel_limits){tokens, row_count, 1, HIDDEN, 16, op.head_count,
                                                op.kv_head_count, op.head_size});
+  if (variant == ON_A_SMALL_CARD) {
+    cuda_of(twins->devices[GPU])->sm_count = 1;
+    cuda_of(twins->devices[GPU])->block_shared_bytes = (size_t)99 * 1024;
+  }
   struct buffer cache = make_cache(twins, &scene, rows);
   struct batch batches[SIDES];
   check_embed(twins, &scene, cache, batches);
@@ -145,8 +153,8 @@ static void check(void **state, struct attention op, bool has_norms, const struc
     for (int side = 0; side < SIDES; side++) {
       op.qkv = qkv.on[side];
       op.out = out.on[side];
-      op.query_norm = has_norms ? query_norm.on[side] : NULL;
-      op.key_norm = has_norms ? key_norm.on[side] : NULL;
+      op.query_norm = variant == WITH_NORMS ? query_norm.on[side] : NULL;
+      op.key_norm = variant == WITH_NORMS ? key_norm.on[side] : NULL;
       twins->devices[side]->kernels->attend(twins->devices[side], &batches[side], &op);
     }
     twins_expect_close(twins, out, (size_t)tokens, 8, false);
@@ -171,43 +179,57 @@ static const struct row MIXED[] = {{0, 1},   {15, 1}, {16, 1}, {PADDING, 1}, {13
 
 static void uneven_groups(void **state) {
   // Groups of 1, 4, 4 and 2.
-  check(state, HEADS(11, 4, 128, 4, 3, 0), false, MIXED, COUNT_OF(MIXED));
-  check(state, HEADS(11, 4, 64, 4, 3, 0), true, MIXED, COUNT_OF(MIXED));
+  check(state, HEADS(11, 4, 128, 4, 3, 0), PLAIN, MIXED, COUNT_OF(MIXED));
+  check(state, HEADS(11, 4, 64, 4, 3, 0), WITH_NORMS, MIXED, COUNT_OF(MIXED));
 }
 
 static void groups_of_one_and_of_sixteen(void **state) {
-  check(state, HEADS(3, 3, 64, 1, 0, 0), false, MIXED, COUNT_OF(MIXED));
-  check(state, HEADS(16, 1, 128, 32, 9, 0), true, MIXED, COUNT_OF(MIXED));
+  check(state, HEADS(3, 3, 64, 1, 0, 0), PLAIN, MIXED, COUNT_OF(MIXED));
+  check(state, HEADS(16, 1, 128, 32, 9, 0), WITH_NORMS, MIXED, COUNT_OF(MIXED));
+}
+
+static void many_kv_heads(void **state) {
+  check(state, HEADS(16, 8, 128, 2, 0, 0), PLAIN, MIXED, COUNT_OF(MIXED));
 }
 
 static void sliding_windows(void **state) {
-  check(state, HEADS(4, 2, 128, 2, 0, 37), false, MIXED, COUNT_OF(MIXED));
-  check(state, HEADS(2, 1, 64, 7, 2, 1), false, MIXED, COUNT_OF(MIXED));
+  check(state, HEADS(4, 2, 128, 2, 0, 37), PLAIN, MIXED, COUNT_OF(MIXED));
+  check(state, HEADS(2, 1, 64, 7, 2, 1), PLAIN, MIXED, COUNT_OF(MIXED));
 }
 
 static void shapes_that_are_not_tuned(void **state) {
-  check(state, HEADS(3, 2, 10, 2, 1, 0), false, MIXED, COUNT_OF(MIXED));
-  check(state, HEADS(2, 2, 100, 1, 0, 37), true, MIXED, COUNT_OF(MIXED));
-  check(state, HEADS(1, 1, 256, 1, 0, 0), false, MIXED, COUNT_OF(MIXED));
-  check(state, HEADS(17, 1, 64, 17, 0, 0), false, MIXED, COUNT_OF(MIXED));
+  check(state, HEADS(3, 2, 10, 2, 1, 0), PLAIN, MIXED, COUNT_OF(MIXED));
+  check(state, HEADS(2, 2, 100, 1, 0, 37), WITH_NORMS, MIXED, COUNT_OF(MIXED));
+  check(state, HEADS(1, 1, 256, 1, 0, 0), PLAIN, MIXED, COUNT_OF(MIXED));
+  check(state, HEADS(17, 1, 64, 17, 0, 0), PLAIN, MIXED, COUNT_OF(MIXED));
 }
 
 static void one_long_sequence(void **state) {
-  check(state, HEADS(8, 1, 128, 8, 0, 0), false, &(struct row){9001, 1}, 1);
-  check(state, HEADS(2, 1, 128, 2, 0, 0), false, &(struct row){1500, 333}, 1);
+  check(state, HEADS(8, 1, 128, 8, 0, 0), PLAIN, &(struct row){9001, 1}, 1);
+  check(state, HEADS(2, 1, 128, 2, 0, 0), PLAIN, &(struct row){1500, 333}, 1);
 }
 
 static void many_sequences(void **state) {
   struct row rows[300];
   for (int i = 0; i < (int)COUNT_OF(rows); i++)
     rows[i] = (struct row){i == 290 ? 3000 : i % 50 == 49 ? PADDING : i * 13 % 40, 1};
-  check(state, HEADS(2, 1, 64, 2, 0, 0), false, rows, COUNT_OF(rows));
+  check(state, HEADS(2, 1, 64, 2, 0, 0), PLAIN, rows, COUNT_OF(rows));
+}
+
+static void long_spans_with_less_shared_memory(void **state) {
+  static const struct row ROWS[] = {{4500, 1}, {PADDING, 1}, {47, 1}, {1536, 1}, {2063, 1}};
+  check(state, HEADS(8, 1, 128, 8, 0, 0), ON_A_SMALL_CARD, ROWS, COUNT_OF(ROWS));
+  check(state, HEADS(4, 4, 64, 1, 0, 0), ON_A_SMALL_CARD, ROWS, COUNT_OF(ROWS));
 }
 
 int main(void) {
-  const struct CMUnitTest tests[] = {
-      cmocka_unit_test(uneven_groups),     cmocka_unit_test(groups_of_one_and_of_sixteen),
-      cmocka_unit_test(sliding_windows),   cmocka_unit_test(shapes_that_are_not_tuned),
-      cmocka_unit_test(one_long_sequence), cmocka_unit_test(many_sequences)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(uneven_groups),
+                                     cmocka_unit_test(groups_of_one_and_of_sixteen),
+                                     cmocka_unit_test(many_kv_heads),
+                                     cmocka_unit_test(sliding_windows),
+                                     cmocka_unit_test(shapes_that_are_not_tuned),
+                                     cmocka_unit_test(one_long_sequence),
+                                     cmocka_unit_test(many_sequences),
+                                     cmocka_unit_test(long_spans_with_less_shared_memory)};
   return twins_run(tests, COUNT_OF(tests));
 }
