@@ -2,7 +2,7 @@ load("//tools/bazel_rules:proto.bzl", "proto_c_library", "proto_descriptor_libra
 
 package(default_visibility = [
     "//tests:__subpackages__",
-    "//worker/api:__pkg__",
+    "//worker/api:__subpackages__",
     "//worker/cli:__pkg__",
     "//worker/control:__pkg__",
 ])

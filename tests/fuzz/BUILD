@@ -20,7 +20,8 @@ TARGETS = {
         "//worker/model",
     ],
     "request": [
-        "//worker/api",
+        "//worker/api/grpc",
+        "//worker/api/vllm",
         "//worker/rpc",
         "//worker/text",
     ],

@@ -3,8 +3,8 @@
 #include <math.h>
 
 #include "tests/fuzz/fuzzer.h"
-#include "worker/api/fields.h"
-#include "worker/api/vllm_request.h"
+#include "worker/api/grpc/fields.h"
+#include "worker/api/vllm/request.h"
 #include "worker/base/numbers.h"
 #include "worker/base/utf8.h"
 #include "worker/rpc/poller.h"

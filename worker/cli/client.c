@@ -24,7 +24,7 @@ static bool start_own_group(struct client *client, char **argv, struct error *er
   client->group = group_start(&client->group_options, argv, error);
   if (!client->group) return false;
   struct rpc_server *server =
-      service_bind("127.0.0.1:0", client->access.secret, client->access.tls, error);
+      port_bind("127.0.0.1:0", client->access.secret, client->access.tls, error);
   if (!server) return client_close(client, false, error);
   group_serve(client->group, server);
   client->server = rpc_server_address(server);

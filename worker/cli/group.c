@@ -4,7 +4,9 @@
 #include <libgen.h>
 #include <stdio.h>
 
-#include "worker/api/monitor.h"
+#include "worker/api/grpc/inference.h"
+#include "worker/api/monitor/monitor.h"
+#include "worker/api/vllm/vllm.h"
 #include "worker/base/clock.h"
 #include "worker/base/file.h"
 #include "worker/base/log.h"
@@ -244,7 +246,8 @@ struct group *group_start(const struct group_options *options, char **argv, stru
 }
 
 void group_serve(struct group *group, struct rpc_server *server) {
-  service_start(&group->service, server);
+  vllm_add(&group->service, server);
+  inference_start(&group->service, server);
   group->team.server = server;
 }
 

@@ -1,7 +1,7 @@
 // Starts and stops a group: wires a model, a device, the control plane and the engine together.
 #pragma once
 
-#include "worker/api/service.h"
+#include "worker/api/grpc/service.h"
 #include "worker/cli/team.h"
 
 struct group {

@@ -2,7 +2,7 @@
 
 #include <limits.h>
 
-#include "worker/api/fields.h"
+#include "worker/api/grpc/fields.h"
 
 #define AT(field) offsetof(struct sampling_options, field)
 

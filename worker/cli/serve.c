@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "worker/api/monitor.h"
+#include "worker/api/monitor/monitor.h"
 #include "worker/base/clock.h"
 #include "worker/base/log.h"
 #include "worker/base/thread.h"
@@ -102,7 +102,7 @@ static bool lead(struct serve_options *own, const struct group_options *options,
     return false;
   // A port that is taken should not cost a load.
   struct rpc_server *server =
-      service_bind(own->address, access_secret_or_null(&own->access), own->access.tls, error);
+      port_bind(own->address, access_secret_or_null(&own->access), own->access.tls, error);
   if (!server) return false;
   struct group *group = group_start(options, argv, error);
   if (!group) {
@@ -118,7 +118,7 @@ static bool lead(struct serve_options *own, const struct group_options *options,
 }
 
 bool serve_command(const struct invocation *invocation, struct error *error) {
-  struct serve_options own = {.address = SERVICE_DEFAULT_ADDRESS, .drain_timeout_s = 25};
+  struct serve_options own = {.address = PORT_DEFAULT_ADDRESS, .drain_timeout_s = 25};
   struct group_options options;
   struct option_set sets[] = {group_options_init(&options), OPTION_SET(OPTIONS, &own),
                               access_options_of_server(&own.access)};

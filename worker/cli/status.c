@@ -66,7 +66,7 @@ static void print_table(void *context, const void *message) {
 
 bool status_command(const struct invocation *invocation, struct error *error) {
   bool prints_json = false;
-  struct client client = {.server = SERVICE_DEFAULT_ADDRESS};
+  struct client client = {.server = PORT_DEFAULT_ADDRESS};
   struct option_set sets[] = {client_options(&client), access_options_of_client(&client.access),
                               OPTION_SET(OPTIONS, &prints_json)};
   if (!options_parse(invocation, sets, COUNT_OF(sets), error) ||

@@ -4,7 +4,7 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//tests:__subpackages__",
-        "//worker/api:__pkg__",
+        "//worker/api:__subpackages__",
         "//worker/cli:__pkg__",
         "//worker/control:__pkg__",
     ],

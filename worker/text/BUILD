@@ -16,7 +16,7 @@ cc_library(
     hdrs = PUBLIC_HEADERS,
     visibility = [
         "//tests:__subpackages__",
-        "//worker/api:__pkg__",
+        "//worker/api:__subpackages__",
         "//worker/cli:__pkg__",
     ],
     deps = [

@@ -1,9 +1,11 @@
 cc_library(
-    name = "api",
+    name = "grpc",
     srcs = glob(["*.c"]),
     hdrs = glob(["*.h"]),
     visibility = [
         "//tests:__subpackages__",
+        "//worker/api/monitor:__pkg__",
+        "//worker/api/vllm:__pkg__",
         "//worker/cli:__pkg__",
     ],
     deps = [
@@ -12,15 +14,10 @@ cc_library(
         "//proto:outline",
         "//proto:public",
         "//proto:reflection",
-        "//proto:vllm_engine",
         "//worker/base",
         "//worker/engine",
         "//worker/request",
         "//worker/rpc",
         "//worker/text",
-        "@system//:crypto",
-        "@system//:event",
-        "@system//:jansson",
-        "@system//:zip",
     ],
 )

@@ -1,5 +1,5 @@
 // protobuf-c's own descriptors have `bytes` for every `string`, so this serves those of protoc.
-#include "worker/api/reflection.h"
+#include "worker/api/grpc/reflection.h"
 
 #include "proto/outline.pb-c.h"
 #include "proto/reflection.pb-c.h"

@@ -1,16 +1,9 @@
-// The public gRPC port, whose services are thin adapters between clients and the engine.
+// What a group serves, for the services that stand between clients and the engine.
 #pragma once
 
+#include "worker/api/grpc/port.h"
 #include "worker/engine/engine.h"
-#include "worker/rpc/rpc.h"
 #include "worker/text/tokenizer.h"
-
-#define SERVICE_DEFAULT_ADDRESS "127.0.0.1:50051"
-#define INFERENCE_SERVICE "lockstep.v1.Inference"
-#define INFERENCE_PATH(method) "/" INFERENCE_SERVICE "/" method
-#define VLLM_SERVICE "vllm.grpc.engine.VllmEngine"
-
-enum { SERVICE_MAX_REQUEST_BYTES = 16 << 20 };
 
 struct served_rank {
   struct member member;
@@ -40,10 +33,3 @@ struct service {
   int rank_count;
   _Atomic uint64_t outcomes[OUTCOME_COUNT]; // Calls so far; start them at zero.
 };
-
-// Binds the public port, where health and reflection answer at once. With a `key`, clients must
-// send it. Returns NULL on error.
-struct rpc_server *service_bind(const char *address, const char *key, struct rpc_tls tls,
-                                struct error *error);
-
-void service_start(struct service *service, struct rpc_server *server);

@@ -1,4 +1,4 @@
-#include "worker/api/completion.h"
+#include "worker/api/grpc/completion.h"
 
 #include "worker/base/numbers.h"
 #include "worker/text/detokenizer.h"

@@ -1,8 +1,8 @@
 // The replies of one choice of vLLM's Generate.
 #pragma once
 
-#include "worker/api/completion.h"
-#include "worker/api/vllm_request.h"
+#include "worker/api/grpc/completion.h"
+#include "worker/api/vllm/request.h"
 
 // The choice so far, which its last message repeats. It starts zeroed.
 struct vllm_choice {

@@ -2,7 +2,7 @@
 // client takes it. It lives until the call closes.
 #pragma once
 
-#include "worker/api/completion.h"
+#include "worker/api/grpc/completion.h"
 
 // What one service puts on the wire. Both run in the call's handlers.
 struct generation_format {

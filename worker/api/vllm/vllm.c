@@ -1,5 +1,5 @@
 // The service's table, and the methods that describe the group.
-#include "worker/api/vllm.h"
+#include "worker/api/vllm/vllm.h"
 
 #include "proto/vllm_engine.pb-c.h"
 #include "worker/base/clock.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proto/inference.pb-c.h"
-#include "worker/api/service.h"
+#include "worker/api/grpc/service.h"
 
 // Keeps a message with every alternative well under the 4 MiB that clients accept by default.
 enum { PART_MAX_RESULTS = 2048 };

@@ -4,8 +4,8 @@
 #include <jansson.h>
 #include <sys/queue.h>
 
-#include "worker/api/service.h"
-#include "worker/api/tokenizer_bundle.h"
+#include "worker/api/grpc/service.h"
+#include "worker/api/vllm/tokenizer_bundle.h"
 
 // The context of its handlers.
 struct vllm {

@@ -1,4 +1,4 @@
-#include "worker/api/metrics.h"
+#include "worker/api/monitor/metrics.h"
 
 #include <math.h>
 

@@ -1,4 +1,4 @@
-#include "worker/api/vllm_reply.h"
+#include "worker/api/vllm/reply.h"
 
 #include "worker/base/numbers.h"
 

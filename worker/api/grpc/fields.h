@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proto/inference.pb-c.h"
-#include "worker/api/service.h"
+#include "worker/api/grpc/service.h"
 
 enum {
   MAX_STOP_STRINGS = 1024,

@@ -3,7 +3,7 @@
 
 #include "proto/inference.pb-c.h"
 #include "proto/vllm_engine.pb-c.h"
-#include "worker/api/completion.h"
+#include "worker/api/grpc/completion.h"
 
 enum { VLLM_MAX_CHOICES = 128, VLLM_NO_LOGPROBS = -1 };
 

@@ -1,7 +1,7 @@
 // Lockstep's own gRPC service, lockstep.v1.Inference.
 #pragma once
 
-#include "worker/api/service.h"
+#include "worker/api/grpc/service.h"
 
 void inference_start(struct service *service, struct rpc_server *server);
 

@@ -1,6 +1,6 @@
-#include "worker/api/inference.h"
+#include "worker/api/grpc/inference.h"
 
-#include "worker/api/fields.h"
+#include "worker/api/grpc/fields.h"
 #include "worker/base/version.h"
 #include "worker/text/detokenizer.h"
 

@@ -1,7 +1,7 @@
 // Generate, and Abort, which finds its calls by their ids.
-#include "worker/api/generation.h"
-#include "worker/api/vllm.h"
-#include "worker/api/vllm_reply.h"
+#include "worker/api/grpc/generation.h"
+#include "worker/api/vllm/reply.h"
+#include "worker/api/vllm/vllm.h"
 
 enum { VLLM_MAX_ABORT_IDS = 4096 };
 

@@ -1,6 +1,6 @@
-#include "worker/api/vllm_request.h"
+#include "worker/api/vllm/request.h"
 
-#include "worker/api/fields.h"
+#include "worker/api/grpc/fields.h"
 
 enum { TRUNCATE_TO_FIT = -1 };
 

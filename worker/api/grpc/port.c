@@ -1,9 +1,7 @@
-#include "worker/api/service.h"
+#include "worker/api/grpc/port.h"
 
-#include "worker/api/health.h"
-#include "worker/api/inference.h"
-#include "worker/api/reflection.h"
-#include "worker/api/vllm.h"
+#include "worker/api/grpc/health.h"
+#include "worker/api/grpc/reflection.h"
 
 // Several, so that tokenizing a long prompt holds up nobody's stream.
 enum { THREADS = 4 };
@@ -11,10 +9,10 @@ enum { THREADS = 4 };
 // Frees the pages of a client whose host has vanished without closing its connection.
 static const double CLIENT_TIMEOUT_S = 120;
 
-struct rpc_server *service_bind(const char *address, const char *key, struct rpc_tls tls,
-                                struct error *error) {
+struct rpc_server *port_bind(const char *address, const char *key, struct rpc_tls tls,
+                             struct error *error) {
   struct rpc_options options = {.thread_count = THREADS,
-                                .max_message_bytes = SERVICE_MAX_REQUEST_BYTES,
+                                .max_message_bytes = PORT_MAX_REQUEST_BYTES,
                                 .peer_timeout_s = CLIENT_TIMEOUT_S,
                                 .secret = key,
                                 .tls = tls};
@@ -23,9 +21,4 @@ struct rpc_server *service_bind(const char *address, const char *key, struct rpc
   health_start(server);
   reflection_start(server);
   return server;
-}
-
-void service_start(struct service *service, struct rpc_server *server) {
-  vllm_add(service, server);
-  inference_start(service, server);
 }

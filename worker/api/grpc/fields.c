@@ -1,4 +1,4 @@
-#include "worker/api/fields.h"
+#include "worker/api/grpc/fields.h"
 
 #include <math.h>
 

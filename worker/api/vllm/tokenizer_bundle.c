@@ -1,4 +1,4 @@
-#include "worker/api/tokenizer_bundle.h"
+#include "worker/api/vllm/tokenizer_bundle.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,8 +1,8 @@
 // One part of each choice is on its way at a time, and the next holds all that has come meanwhile.
 // So a client that reads slowly gets fewer messages, and a stalled one costs only its tokens.
-#include "worker/api/generation.h"
+#include "worker/api/grpc/generation.h"
 
-#include "worker/api/fields.h"
+#include "worker/api/grpc/fields.h"
 
 struct generation {
   struct service *service;

@@ -1,7 +1,8 @@
-#include "worker/api/health.h"
+#include "worker/api/grpc/health.h"
 
 #include "proto/health.pb-c.h"
-#include "worker/api/service.h"
+#include "worker/api/grpc/port.h"
+#include "worker/base/memory.h"
 #include "worker/base/numbers.h"
 
 #define STATUS(name) GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__##name

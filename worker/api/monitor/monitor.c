@@ -1,4 +1,4 @@
-#include "worker/api/monitor.h"
+#include "worker/api/monitor/monitor.h"
 
 #include <errno.h>
 #include <event2/buffer.h>
@@ -9,7 +9,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "worker/api/metrics.h"
+#include "worker/api/monitor/metrics.h"
 #include "worker/base/log.h"
 #include "worker/base/thread.h"
 

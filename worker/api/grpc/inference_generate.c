@@ -1,6 +1,6 @@
 // Generate sends one message for each part of its one completion.
-#include "worker/api/generation.h"
-#include "worker/api/inference.h"
+#include "worker/api/grpc/generation.h"
+#include "worker/api/grpc/inference.h"
 
 // A TokenLogprob and all that it points to.
 struct entry {

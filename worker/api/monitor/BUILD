@@ -1,0 +1,14 @@
+cc_library(
+    name = "monitor",
+    srcs = glob(["*.c"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//tests:__subpackages__",
+        "//worker/cli:__pkg__",
+    ],
+    deps = [
+        "//worker/api/grpc",
+        "//worker/base",
+        "@system//:event",
+    ],
+)
