@@ -17,6 +17,7 @@ enum { TIME_BYTES = sizeof "2025-01-31T12:00:00.000Z " - 1, LONG_TEXT_BYTES = 50
 // What logging `text` writes. Valid until the next call.
 static const char *whole_line(enum log_level level, const char *text) {
   static char line[2 * LONG_TEXT_BYTES];
+  line[0] = '\0';
   FILE *real_stderr = stderr;
   stderr = fmemopen(line, sizeof line, "w");
   log_line(level, "%s", text);
@@ -48,6 +49,20 @@ static void a_line_names_level_and_rank(void **state) {
   assert_string_equal(logged(LOG_INFO, "100%s café"), "info: rank 3: 100%s café\n");
   assert_string_equal(logged(LOG_WARNING, "w"), "warning: rank 3: w\n");
   assert_string_equal(logged(LOG_ERROR, ""), "error: rank 3: \n");
+}
+
+static void lines_below_the_level_are_dropped(void **state) {
+  (void)state;
+  assert_string_equal(whole_line(LOG_DEBUG, "d"), "");
+  log_set_level(LOG_DEBUG);
+  assert_string_equal(logged(LOG_DEBUG, "d"), "debug: rank 3: d\n");
+  log_set_level(LOG_WARNING);
+  assert_string_equal(whole_line(LOG_INFO, "i"), "");
+  assert_string_equal(logged(LOG_WARNING, "w"), "warning: rank 3: w\n");
+  log_set_level(LOG_ERROR);
+  assert_string_equal(whole_line(LOG_WARNING, "w"), "");
+  assert_string_equal(logged(LOG_ERROR, "e"), "error: rank 3: e\n");
+  log_set_level(LOG_INFO);
 }
 
 static void control_characters_are_escaped(void **state) {
@@ -104,6 +119,7 @@ static void a_prefix_keeps_the_cause_and_its_kind(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_line_names_level_and_rank),
+      cmocka_unit_test(lines_below_the_level_are_dropped),
       cmocka_unit_test(control_characters_are_escaped),
       cmocka_unit_test(a_long_message_is_cut_to_one_line),
       cmocka_unit_test(any_text_makes_one_json_object),

@@ -11,6 +11,7 @@ enum { MESSAGE_BYTES = 1024, FRAME_BYTES = 160, ESCAPE_BYTES = sizeof "\\u0000",
 
 static int own_rank = NO_RANK;
 static enum log_format own_format;
+static enum log_level own_level = LOG_INFO;
 
 void log_set_rank(int rank) {
   own_rank = rank;
@@ -20,9 +21,13 @@ void log_set_format(enum log_format format) {
   own_format = format;
 }
 
+void log_set_level(enum log_level level) {
+  own_level = level;
+}
+
 // Each writes at `end`, and returns the new end.
 static char *write_prefix(char *end, enum log_level level) {
-  static const char *const NAMES[] = {"info", "warning", "error"};
+  static const char *const NAMES[] = {"error", "warning", "info", "debug"};
   bool is_json = own_format == LOG_JSON;
   char now[CLOCK_DATE_BYTES];
   clock_write_date(now);
@@ -47,6 +52,7 @@ static char *write_escaped(char *end, const char *message) {
 }
 
 void log_line(enum log_level level, const char *format, ...) {
+  if (level > own_level) return;
   char message[MESSAGE_BYTES];
   va_list arguments;
   va_start(arguments, format);
