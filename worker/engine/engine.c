@@ -143,25 +143,30 @@ void engine_stop(struct engine *engine) {
 }
 
 // Arrivals that will get a slot at once do not count against the queue.
-static bool queue_is_full(const struct engine *engine) {
+static bool queue_has_room(const struct engine *engine, size_t count) {
   struct scheduler_load load = engine->load;
   int free_slots = load.waiting_count ? 0 : engine->options.limits.slot_count - load.running_count;
-  return load.waiting_count + (int)engine->arrivals.count >= engine->options.max_queue + free_slots;
+  return (size_t)load.waiting_count + engine->arrivals.count + count <=
+         (size_t)engine->options.max_queue + (size_t)free_slots;
 }
 
-enum engine_admission engine_submit(struct engine *engine, struct request *request) {
+enum engine_verdict engine_submit(struct engine *engine, struct request *const *requests,
+                                  size_t count) {
   pthread_mutex_lock(&engine->lock);
-  enum engine_admission admission = engine->draining        ? ENGINE_DRAINING
-                                    : queue_is_full(engine) ? ENGINE_QUEUE_FULL
-                                                            : ENGINE_ACCEPTED;
-  if (admission == ENGINE_ACCEPTED) {
-    request_hold(request);
-    request_arrive(request, &engine->meter, clock_now_s());
-    array_push(&engine->arrivals, request);
+  enum engine_verdict verdict = engine->draining                ? ENGINE_DRAINING
+                                : queue_has_room(engine, count) ? ENGINE_ACCEPTED
+                                                                : ENGINE_QUEUE_FULL;
+  if (verdict == ENGINE_ACCEPTED) {
+    double now_s = clock_now_s();
+    for (size_t i = 0; i < count; i++) {
+      request_hold(requests[i]);
+      request_arrive(requests[i], &engine->meter, now_s);
+      array_push(&engine->arrivals, requests[i]);
+    }
     pthread_cond_broadcast(&engine->changed);
   }
   pthread_mutex_unlock(&engine->lock);
-  return admission;
+  return verdict;
 }
 
 void engine_drain(struct engine *engine) {
@@ -188,6 +193,7 @@ struct engine_load engine_load(struct engine *engine) {
   struct engine_load load = {.is_draining = engine->draining,
                              .running_requests = engine->load.running_count,
                              .max_running_requests = engine->options.limits.slot_count,
+                             .max_waiting_requests = engine->options.max_queue,
                              .waiting_requests =
                                  engine->load.waiting_count + (int)engine->arrivals.count,
                              .kv_tokens_total = (uint64_t)engine->options.page_count * PAGE_TOKENS,

@@ -12,11 +12,11 @@ struct engine_options {
   bool replays_graphs;
 };
 
-enum engine_admission { ENGINE_ACCEPTED, ENGINE_QUEUE_FULL, ENGINE_DRAINING };
+enum engine_verdict { ENGINE_ACCEPTED, ENGINE_QUEUE_FULL, ENGINE_DRAINING };
 
 struct engine_load {
   bool is_draining;
-  int running_requests, waiting_requests, max_running_requests;
+  int running_requests, waiting_requests, max_running_requests, max_waiting_requests;
   uint64_t kv_tokens_total, kv_tokens_used;
   uint64_t steps, preemptions;
 };
@@ -38,8 +38,10 @@ void engine_stop(struct engine *engine);
 
 // Any thread may call the rest.
 
-// Holds an accepted request until it ends.
-enum engine_admission engine_submit(struct engine *engine, struct request *request);
+// Accepts all of one call's requests or none, and holds each that it accepts until it ends. More
+// than may run and wait together always find the queue full.
+enum engine_verdict engine_submit(struct engine *engine, struct request *const *requests,
+                                  size_t count);
 
 // Accepts no more requests.
 void engine_drain(struct engine *engine);

@@ -23,6 +23,7 @@ void request_release(struct request *request) {
   array_free(&request->biases);
   array_free(&request->eos_ids);
   array_free(&request->stop_ids);
+  array_free(&request->cache_salt);
   request_output_free(&request->output);
   pthread_mutex_destroy(&request->lock);
   free(request);

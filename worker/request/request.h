@@ -8,6 +8,9 @@
 #include "worker/base/histogram.h"
 #include "worker/base/tokens.h"
 
+// The KV pool keeps a copy of the salt with each cached prompt.
+enum { REQUEST_MAX_SALT_BYTES = 1024 };
+
 enum request_end {
   REQUEST_RUNNING,
   REQUEST_END_OF_SEQUENCE,
@@ -47,6 +50,7 @@ struct request {
   struct sampling sampling;
   struct ARRAY_OF(struct token_bias) biases;
   struct token_ids eos_ids, stop_ids;
+  struct bytes cache_salt; // Only requests with the same salt share prefixes. Most have none.
 
   // Private.
   atomic_bool cancelled;

@@ -101,7 +101,7 @@ bool generation_add(struct generation *generation, const Lockstep__V1__GenerateR
   }
   array_push(&generation->choices, completion_create(service, request, message, text_kind));
   generation->open_count++;
-  enum engine_admission admission = engine_submit(service->engine, request);
+  enum engine_verdict admission = engine_submit(service->engine, &request, 1);
   if (admission == ENGINE_QUEUE_FULL)
     return fail(generation, OUTCOME_QUEUE_FULL,
                 "the queue is full; try again later, or raise --max-queue");
