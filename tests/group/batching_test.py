@@ -51,6 +51,16 @@ def test_whole_pages_of_a_prefix_are_reused(client):
     assert cached_tokens(client, prompt[16:]) == 0
 
 
+def test_prompts_that_arrive_together_are_computed_once(model, reference):
+    prompt = random_prompt(1000)
+    # Those that wait for the first have a slot kept for them, and need no place in the queue.
+    with Group(model, tp=2, prefill_tokens=4096, max_batch=8, max_queue=0) as group:
+        completions = group.client.run_together([endless(prompt, max_tokens=4)] * 8)
+    assert sorted(each.usage.cached_tokens for each in completions) == [0] + [992] * 7
+    for each in completions:
+        assert reference.shortfalls(prompt, each.ids).max() < 2e-4
+
+
 def test_generated_tokens_are_reused_by_the_next_turn(client, reference):
     prompt = random_prompt(10)
     history = prompt + client.generate(prompt, max_tokens=60, ignore_eos=True, seed=1).ids

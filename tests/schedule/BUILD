@@ -21,6 +21,18 @@ cc_test(
 )
 
 cc_test(
+    name = "sharing_test",
+    srcs = ["sharing_test.c"],
+    deps = [
+        "//worker/base",
+        "//worker/request",
+        "//worker/schedule",
+        "//worker/step",
+        "@system//:cmocka",
+    ],
+)
+
+cc_test(
     name = "simulation_test",
     srcs = ["simulation_test.c"] + glob([
         "toy_*",

@@ -12,7 +12,7 @@ enum { PER_PLAN = 4, REQUEST_COUNT = 2 * PER_PLAN };
 
 static void long_lists_of_biases_are_spread_over_plans(void **state) {
   (void)state;
-  struct scheduler *scheduler = scheduler_create(step_limits_for(REQUEST_COUNT, 16, 64), 64);
+  struct scheduler *scheduler = scheduler_create(step_limits_for(REQUEST_COUNT, 16, 64), 64, true);
   for (int i = 0; i < REQUEST_COUNT; i++) {
     struct request *request = request_create(NULL, NULL);
     request->max_tokens = 1;

@@ -20,22 +20,28 @@ enum stage { QUEUED, PREFILLING, DECODING, PREEMPTED, LAST_STEP, STAGE_COUNT };
 // One request in so many is cancelled in each turn. Short stages need better odds.
 static const int cancel_odds[STAGE_COUNT] = {
     [QUEUED] = 1000, [PREFILLING] = 100, [DECODING] = 500, [PREEMPTED] = 60, [LAST_STEP] = 8};
+enum { AWAITED_CANCEL_ODDS = 4 };
 
 struct client {
   struct request *request;
   struct request_output expected, received;
   enum stage stage;
-  bool cancelled;
+  bool cancelled, is_awaited;
   int cached_tokens;
   const struct step_row *row; // In the latest plan, if it has one.
 
+  bool was_passed; // By a younger one, while it waited.
+
   // Since its last admission.
+  bool runs, is_new;
   int slot, next_position;
+  int proven_position; // What is before it was reused, or has led to a finite result.
   struct ARRAY_OF(int32_t) pages;
 };
 
 struct counts {
   int steps, mixed_steps, preemptions, prefix_hits, evictions, scored_only;
+  int passes, passed_hits, paused_prompts, lost_writers, preempted_writers;
   int cancels[STAGE_COUNT], ends[REQUEST_CANCELLED + 1];
 };
 
@@ -43,12 +49,14 @@ struct simulation {
   struct traffic traffic;
   struct step_limits limits;
   int max_context;
+  bool reuses_prefixes;
   struct scheduler *scheduler;
   struct toy_rank *rank;
   struct step_plan plan;
   struct ARRAY_OF(struct client) clients; // Oldest first, until their requests end.
   bool page_was_reused[MAX_PAGES];
-  int turns_without_oldest;
+  int salt_of_page[MAX_PAGES];
+  uint64_t preemptions;
   struct counts *counts;
 };
 
@@ -56,16 +64,23 @@ struct simulation {
   for (struct client *client = (simulation)->clients.items;                                        \
        client < (simulation)->clients.items + (simulation)->clients.count; client++)
 
+// One call, which may have several choices.
 static void submit(struct simulation *simulation) {
-  struct request *request = traffic_request(&simulation->traffic, simulation->max_context);
-  array_push(&simulation->clients,
-             (struct client){.request = request, .expected = toy_run_alone(request)});
-  scheduler_add(simulation->scheduler, request);
+  struct traffic *traffic = &simulation->traffic;
+  int choice_count = traffic_one_in(traffic, 8) ? traffic_between(traffic, 2, 4) : 1;
+  struct request *first = traffic_request(traffic, simulation->max_context);
+  for (int i = 0; i < choice_count; i++) {
+    struct request *request = i ? traffic_choice(traffic, first) : first;
+    array_push(&simulation->clients,
+               (struct client){.request = request, .expected = toy_run_alone(request)});
+    scheduler_add(simulation->scheduler, request);
+  }
 }
 
 static void cancel_some(struct simulation *simulation) {
   FOR_CLIENTS(client, simulation) {
-    if (!traffic_one_in(&simulation->traffic, cancel_odds[client->stage])) continue;
+    int odds = client->is_awaited ? AWAITED_CANCEL_ODDS : cancel_odds[client->stage];
+    if (!traffic_one_in(&simulation->traffic, odds)) continue;
     request_hold(client->request); // To see how it ends.
     request_abandon(client->request);
     client->cancelled = true;
@@ -86,6 +101,8 @@ static void finish(struct simulation *simulation, struct client *client) {
   check_results(&received->prompt_scores, &expected->prompt_scores, client->cancelled);
   check_results(&received->generated, &expected->generated, client->cancelled);
   simulation->counts->ends[received->end]++;
+  simulation->counts->lost_writers +=
+      client->is_awaited && (client->cancelled || received->end == REQUEST_NO_TOKEN);
   simulation->counts->scored_only += received->prompt_scores.count && !client->request->max_tokens;
   if (traffic_one_in(&simulation->traffic, 10))
     traffic_remember(&simulation->traffic, &client->request->prompt, &received->generated);
@@ -99,7 +116,14 @@ static void finish(struct simulation *simulation, struct client *client) {
 static void take_output(struct simulation *simulation) {
   size_t kept = 0;
   FOR_CLIENTS(client, simulation) {
-    request_take_output(client->request, &client->received);
+    const struct request *request = client->request;
+    struct request_output *received = &client->received;
+    size_t scores = received->prompt_scores.count, tokens = received->generated.count;
+    request_take_output(client->request, received);
+    if (received->generated.count > tokens)
+      client->proven_position = (int)(request->prompt.count + received->generated.count) - 1;
+    else if (received->prompt_scores.count > scores)
+      client->proven_position = request->score_from + (int)received->prompt_scores.count - 1;
     if (client->received.end != REQUEST_RUNNING || client->cancelled)
       finish(simulation, client);
     else
@@ -108,68 +132,148 @@ static void take_output(struct simulation *simulation) {
   simulation->clients.count = kept;
 }
 
+// The youngest that run are the ones to be preempted.
+static void follow_preemptions(struct simulation *simulation) {
+  uint64_t preemptions = scheduler_load(simulation->scheduler).preemptions;
+  for (size_t i = simulation->clients.count; simulation->preemptions < preemptions;) {
+    assert_true(i > 0);
+    struct client *client = &simulation->clients.items[--i];
+    if (!client->runs) continue;
+    simulation->preemptions++;
+    simulation->counts->preempted_writers += client->is_awaited;
+    client->runs = false;
+    if (client->stage != LAST_STEP) client->stage = PREEMPTED;
+  }
+}
+
 // The seed tells whose an admission is.
-static void follow_admission(struct simulation *simulation, struct client *client) {
-  const struct step_plan *plan = &simulation->plan;
+static bool is_admitted(const struct step_plan *plan, const struct client *client, int *slot) {
   for (size_t i = 0; i < plan->admissions.count; i++) {
     if (plan->admissions.items[i].sampling.seed != client->request->sampling.seed) continue;
-    assert_int_not_equal(client->stage, LAST_STEP);
-    int slot = plan->admissions.items[i].slot, position = 0;
-    for (size_t r = 0; r < plan->rows.count; r++)
-      if (plan->rows.items[r].slot == slot) position = plan->rows.items[r].position;
-    if (client->stage == QUEUED) client->cached_tokens = position;
-    simulation->counts->preemptions += client->stage != QUEUED;
-    simulation->counts->prefix_hits += client->stage == QUEUED && position > 0;
-    client->stage = PREFILLING;
-    client->slot = slot;
-    client->next_position = position;
-    client->pages.count = 0;
+    *slot = plan->admissions.items[i].slot;
+    return true;
   }
+  return false;
 }
 
-// Rows come oldest first, so a client's row is the next one, or it has none. One that misses a step
-// counts as preempted, and gets no row until it is admitted again.
+static void follow_admission(struct simulation *simulation, struct client *client) {
+  const struct step_plan *plan = &simulation->plan;
+  client->is_new = is_admitted(plan, client, &client->slot);
+  if (!client->is_new) return;
+  assert_true(client->stage == QUEUED || client->stage == PREEMPTED);
+  int position = 0;
+  for (size_t i = 0; i < plan->rows.count; i++)
+    if (plan->rows.items[i].slot == client->slot) position = plan->rows.items[i].position;
+  assert_true(simulation->reuses_prefixes || position == 0);
+  if (client->stage == QUEUED) client->cached_tokens = position;
+  simulation->counts->preemptions += client->stage != QUEUED;
+  simulation->counts->prefix_hits += client->stage == QUEUED && position > 0;
+  simulation->counts->passed_hits += client->was_passed && position > 0;
+  client->stage = PREFILLING;
+  client->runs = true;
+  client->was_passed = false;
+  client->next_position = client->proven_position = position;
+  client->pages.count = 0;
+}
+
+static void follow_row(struct client *client, const struct step_row *row, const int32_t *pages) {
+  assert_null(client->row);
+  assert_int_not_equal(client->stage, LAST_STEP);
+  assert_int_equal(row->position, client->next_position);
+  assert_int_equal(row->first_page, client->pages.count);
+  client->row = row;
+  array_append(&client->pages, pages, (size_t)row->page_count);
+  client->next_position += row->token_count;
+
+  int prompt_count = (int)client->request->prompt.count;
+  if (client->next_position == prompt_count + client->request->max_tokens - 1)
+    client->stage = LAST_STEP;
+  else if (client->next_position >= prompt_count + (int)client->received.generated.count)
+    client->stage = DECODING;
+}
+
 static void follow_plan(struct simulation *simulation) {
   const struct step_plan *plan = &simulation->plan;
-  size_t next_row = 0, next_page = 0;
+  follow_preemptions(simulation);
   FOR_CLIENTS(client, simulation) {
-    follow_admission(simulation, client);
     client->row = NULL;
-    if (client->stage != PREFILLING && client->stage != DECODING) continue;
-    if (next_row == plan->rows.count) {
-      client->stage = PREEMPTED;
-      continue;
-    }
-    const struct step_row *row = client->row = &plan->rows.items[next_row++];
-    assert_int_equal(row->slot, client->slot);
-    assert_int_equal(row->position, client->next_position);
-    assert_int_equal(row->first_page, client->pages.count);
-    array_append(&client->pages, plan->pages.items + next_page, (size_t)row->page_count);
-    next_page += (size_t)row->page_count;
-    client->next_position += row->token_count;
-
-    int prompt_count = (int)client->request->prompt.count;
-    if (client->next_position == prompt_count + client->request->max_tokens - 1)
-      client->stage = LAST_STEP;
-    else if (client->next_position >= prompt_count + (int)client->received.generated.count)
-      client->stage = DECODING;
+    follow_admission(simulation, client);
   }
-  assert_int_equal(next_row, plan->rows.count);
+  const int32_t *pages = plan->pages.items;
+  for (size_t i = 0; i < plan->rows.count; i++) {
+    const struct step_row *row = &plan->rows.items[i];
+    int owner_count = 0;
+    FOR_CLIENTS(client, simulation) {
+      if (!client->runs || client->slot != row->slot) continue;
+      follow_row(client, row, pages);
+      owner_count++;
+    }
+    assert_int_equal(owner_count, 1);
+    pages += row->page_count;
+  }
 }
 
-// Nobody overtakes, and the oldest waits only for a result. So every request gets its turn.
-static void check_fairness(struct simulation *simulation) {
-  bool older_waits = false;
+// NO_TOKEN if the client does not know it yet.
+static int32_t token_at(const struct client *client, size_t position) {
+  const struct token_ids *prompt = &client->request->prompt;
+  const struct token_results *generated = &client->received.generated;
+  if (position < prompt->count) return prompt->items[position];
+  position -= prompt->count;
+  return position < generated->count ? generated->items[position].token.id : NO_TOKEN;
+}
+
+// Whether `writer` has a page in flight that `client` needs too.
+static bool is_worth_awaiting(const struct client *client, const struct client *writer) {
+  int end = (writer->proven_position / PAGE_TOKENS + 1) * PAGE_TOKENS;
+  if (!writer->runs || writer->next_position < end) return false;
+  for (size_t i = 0; i < (size_t)end; i++)
+    if (token_at(client, i) == NO_TOKEN || token_at(client, i) != token_at(writer, i)) return false;
+  return traffic_salt(client->request) == traffic_salt(writer->request);
+}
+
+// Only one that waits for an older one's page is deferred, only those are passed, and a slot is
+// kept for each.
+static void check_deferred(struct simulation *simulation) {
+  struct scheduler_load load = scheduler_load(simulation->scheduler);
+  assert_true(load.running_count + load.deferred_count <= simulation->limits.slot_count);
+  const struct client *last_new = simulation->clients.items;
   FOR_CLIENTS(client, simulation) {
-    assert_false(older_waits && client->row);
-    older_waits |= client->stage == QUEUED || client->stage == PREEMPTED;
+    client->is_awaited = false;
+    if (client->is_new) last_new = client;
   }
-  if (!simulation->clients.count) return;
-  const struct client *oldest = simulation->clients.items;
-  assert_true(oldest->row || toy_rank_steps_in_flight(simulation->rank) > 0);
-  if (oldest->row) simulation->turns_without_oldest = 0;
-  if (oldest->stage != LAST_STEP && !oldest->row) simulation->turns_without_oldest++;
-  assert_in_range(simulation->turns_without_oldest, 0, 1);
+  int waiting_count = 0;
+  FOR_CLIENTS(client, simulation) {
+    if (client->runs) continue;
+    bool is_deferred = waiting_count++ < load.deferred_count, is_passed = client < last_new;
+    assert_true(is_deferred || !is_passed);
+    if (!is_deferred) continue;
+    struct client *writer = simulation->clients.items;
+    while (writer < client && !is_worth_awaiting(client, writer)) writer++;
+    assert_true(writer < client && simulation->reuses_prefixes);
+    writer->is_awaited = true;
+    client->was_passed |= is_passed;
+    simulation->counts->passes += is_passed;
+  }
+}
+
+// Whatever runs advances, but for a prompt that an older one has left no room. And something always
+// runs, so with nobody passed for long, every request gets its turn.
+static void check_progress(struct simulation *simulation) {
+  bool older_has_prompt = false, older_is_paused = false;
+  FOR_CLIENTS(client, simulation) {
+    if (!client->runs) continue;
+    assert_false(older_is_paused && client->is_new);
+    if (client->row) {
+      older_has_prompt |=
+          client->is_new || client->row->token_count > 1 || client->stage == PREFILLING;
+    } else if (client->stage != LAST_STEP) {
+      assert_true(client->stage == PREFILLING && older_has_prompt);
+      older_is_paused = true;
+      simulation->counts->paused_prompts++;
+    }
+  }
+  bool is_busy = simulation->plan.rows.count || toy_rank_steps_in_flight(simulation->rank);
+  assert_true(is_busy || !simulation->clients.count);
 }
 
 // Prompts may hold up running streams by no more than their share of a step.
@@ -184,45 +288,44 @@ static void check_prompt_share(struct simulation *simulation) {
   simulation->counts->mixed_steps += decodes && chunk_tokens;
 }
 
-// Counts the page tables that list each page: of clients with a row, and of those whose last step
-// is in flight if asked. Returns how many pages are listed.
-static int count_readers(const struct simulation *simulation, bool with_last_steps, int *readers) {
+// Counts the page tables that list each page. Returns how many pages are listed.
+static int count_readers(const struct simulation *simulation, int readers[MAX_PAGES]) {
   int page_count = 0;
-  memset(readers, 0, MAX_PAGES * sizeof *readers);
   FOR_CLIENTS(client, simulation) {
-    if (!client->row && !(with_last_steps && client->stage == LAST_STEP)) continue;
-    for (size_t i = 0; i < client->pages.count; i++)
+    for (size_t i = 0; client->runs && i < client->pages.count; i++)
       page_count += readers[client->pages.items[i]]++ == 0;
   }
   return page_count;
 }
 
 static void check_pages(struct simulation *simulation) {
-  int readers[MAX_PAGES];
-  int most = count_readers(simulation, true, readers);
-  int least = count_readers(simulation, false, readers);
-  assert_in_range(scheduler_load(simulation->scheduler).held_pages, least, most);
+  int readers[MAX_PAGES] = {0};
+  assert_int_equal(scheduler_load(simulation->scheduler).held_pages,
+                   count_readers(simulation, readers));
   FOR_CLIENTS(client, simulation) {
     if (!client->row) continue;
-    int first_written = client->row->position / PAGE_TOKENS;
+    int first_written = client->row->position / PAGE_TOKENS, salt = traffic_salt(client->request);
     assert_true(client->next_position <= (int)client->pages.count * PAGE_TOKENS);
-    for (int i = client->row->first_page; i < first_written; i++)
-      simulation->page_was_reused[client->pages.items[i]] = true;
+    for (int i = client->row->first_page; i < first_written; i++) {
+      int page = client->pages.items[i];
+      assert_int_equal(simulation->salt_of_page[page], salt);
+      simulation->page_was_reused[page] = true;
+    }
     for (int i = first_written; i < (int)client->pages.count; i++) {
       int page = client->pages.items[i];
       assert_int_equal(readers[page], 1);
       simulation->counts->evictions += simulation->page_was_reused[page];
       simulation->page_was_reused[page] = false;
+      simulation->salt_of_page[page] = salt;
     }
   }
 }
 
-// Whatever runs is in the plan, unless its last step is in flight.
 static void check_load(const struct simulation *simulation) {
-  int row_count = (int)simulation->plan.rows.count, finishing = 0;
-  FOR_CLIENTS(client, simulation) finishing += client->stage == LAST_STEP && !client->row;
+  int running_count = 0;
+  FOR_CLIENTS(client, simulation) running_count += client->runs;
   struct scheduler_load load = scheduler_load(simulation->scheduler);
-  assert_in_range(load.running_count, row_count, row_count + finishing);
+  assert_int_equal(load.running_count, running_count);
   assert_int_equal(load.running_count + load.waiting_count, simulation->clients.count);
 }
 
@@ -241,7 +344,8 @@ static void turn(struct simulation *simulation) {
   scheduler_audit(simulation->scheduler);
   take_output(simulation);
   follow_plan(simulation);
-  check_fairness(simulation);
+  check_deferred(simulation);
+  check_progress(simulation);
   check_prompt_share(simulation);
   check_pages(simulation);
   check_load(simulation);
@@ -264,7 +368,8 @@ static struct simulation start(uint64_t seed, struct counts *counts) {
   int max_pages = traffic_one_in(traffic, 4) ? MAX_PAGES : 2 * limits.pages_per_slot;
   int page_count = traffic_between(traffic, limits.pages_per_slot, max_pages);
   simulation.limits = limits;
-  simulation.scheduler = scheduler_create(limits, page_count);
+  simulation.reuses_prefixes = !traffic_one_in(traffic, 10);
+  simulation.scheduler = scheduler_create(limits, page_count, simulation.reuses_prefixes);
   simulation.rank = toy_rank_create(limits, page_count);
   array_reserve(&simulation.clients, 1);
   return simulation;
@@ -313,6 +418,11 @@ static void every_request_gets_what_it_would_alone(void **state) {
   expect_plenty("steps with both decodes and prompt chunks", counts.mixed_steps, 10000);
   expect_plenty("preemptions that were resumed", counts.preemptions, 1000);
   expect_plenty("prefix hits", counts.prefix_hits, 1000);
+  expect_plenty("times that a deferred request was passed", counts.passes, 200);
+  expect_plenty("prefix hits of those", counts.passed_hits, 200);
+  expect_plenty("prompts that made way for one", counts.paused_prompts, 100);
+  expect_plenty("cancelled or failed while one waited for them", counts.lost_writers, 100);
+  expect_plenty("preempted while one waited for them", counts.preempted_writers, 1);
   expect_plenty("evictions of a page that had been reused", counts.evictions, 1000);
   expect_plenty("requests that only scored", counts.scored_only, 1000);
   expect_plenty("ended by length", counts.ends[REQUEST_LENGTH], 1000);

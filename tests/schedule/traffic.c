@@ -64,6 +64,8 @@ struct request *traffic_request(struct traffic *traffic, int max_context) {
   struct request *request = request_create(NULL, NULL);
   choose_prompt(traffic, &request->prompt, max_context);
   choose_sampling(traffic, request);
+  // Salts of zeros differ in nothing but their length.
+  while (traffic_one_in(traffic, 6)) array_push(&request->cache_salt, 0);
   int prompt_count = (int)request->prompt.count, room = max_context - prompt_count;
   int wanted = traffic_one_in(traffic, 3) ? room : traffic_between(traffic, 0, 40);
   request->max_tokens = MIN(wanted, room);
@@ -72,6 +74,19 @@ struct request *traffic_request(struct traffic *traffic, int max_context) {
     if (traffic_one_in(traffic, 2)) request->max_tokens = 0;
   }
   return request;
+}
+
+struct request *traffic_choice(struct traffic *traffic, const struct request *first) {
+  struct request *request = request_create(NULL, NULL);
+  array_append(&request->prompt, first->prompt.items, first->prompt.count);
+  array_append(&request->cache_salt, first->cache_salt.items, first->cache_salt.count);
+  choose_sampling(traffic, request);
+  request->max_tokens = first->max_tokens;
+  return request;
+}
+
+int traffic_salt(const struct request *request) {
+  return (int)request->cache_salt.count;
 }
 
 void traffic_remember(struct traffic *traffic, const struct token_ids *prompt,

@@ -19,6 +19,12 @@ bool traffic_one_in(struct traffic *traffic, int count);
 // A request of up to `max_context` tokens in all. No two have the same sampling seed.
 struct request *traffic_request(struct traffic *traffic, int max_context);
 
+// Another choice of the call that `first` belongs to.
+struct request *traffic_choice(struct traffic *traffic, const struct request *first);
+
+// A number that stands for the request's salt.
+int traffic_salt(const struct request *request);
+
 // Makes a prompt and its answer the start of a document, for later requests to continue.
 void traffic_remember(struct traffic *traffic, const struct token_ids *prompt,
                       const struct token_results *answer);

@@ -118,13 +118,14 @@ static void *run(void *argument) {
 struct engine *engine_start(struct rank *rank, struct control *control,
                             struct engine_options options) {
   struct engine *engine = NEW(struct engine, 1);
-  *engine = (struct engine){.rank = rank,
-                            .control = control,
-                            .scheduler = scheduler_create(options.limits, options.page_count),
-                            .lock = PTHREAD_MUTEX_INITIALIZER,
-                            .changed = PTHREAD_COND_INITIALIZER,
-                            .options = options,
-                            .work = NEW(struct rank_work, options.rank_count)};
+  *engine = (struct engine){
+      .rank = rank,
+      .control = control,
+      .scheduler = scheduler_create(options.limits, options.page_count, !options.no_prefix_reuse),
+      .lock = PTHREAD_MUTEX_INITIALIZER,
+      .changed = PTHREAD_COND_INITIALIZER,
+      .options = options,
+      .work = NEW(struct rank_work, options.rank_count)};
   engine->thread = thread_start(run, engine);
   return engine;
 }
@@ -142,10 +143,12 @@ void engine_stop(struct engine *engine) {
   free(engine);
 }
 
-// Arrivals that will get a slot at once do not count against the queue.
+// Those that will get a slot at once, or have one kept for them, do not count against the queue.
 static bool queue_has_room(const struct engine *engine, size_t count) {
   struct scheduler_load load = engine->load;
-  int free_slots = load.waiting_count ? 0 : engine->options.limits.slot_count - load.running_count;
+  int free_slots = load.waiting_count > load.deferred_count
+                       ? load.deferred_count
+                       : engine->options.limits.slot_count - load.running_count;
   return (size_t)load.waiting_count + engine->arrivals.count + count <=
          (size_t)engine->options.max_queue + (size_t)free_slots;
 }

@@ -10,6 +10,7 @@ struct engine_options {
   int rank_count, page_count;
   int max_queue;
   bool replays_graphs;
+  bool no_prefix_reuse;
 };
 
 enum engine_verdict { ENGINE_ACCEPTED, ENGINE_QUEUE_FULL, ENGINE_DRAINING };

@@ -2,16 +2,23 @@
 //
 // A full page that is offered for reuse gets a name, never given twice, that stands for its own
 // tokens and all before them. It is found by the name of the page before it and by comparing its
-// tokens, so a hash collision cannot share a page wrongly. Once nobody holds it, it stays findable
-// until it is the least recently used and a page is needed.
+// tokens, and a first page by comparing its salt too, so a hash collision cannot share a page
+// wrongly. Once nobody holds it, it stays findable until it is the least recently used and a page
+// is needed.
 #pragma once
 
+#include "worker/base/array.h"
 #include "worker/base/tokens.h"
 
 enum { NO_PAGE = -1 };
 
-// The name of the prefix of no tokens.
-#define EMPTY_PREFIX ((uint64_t)0)
+// What comes before a page: the page of that name, or else only a salt, which may be empty.
+struct kv_prefix {
+  uint64_t name;
+  struct bytes salt; // Borrowed.
+};
+
+bool kv_prefix_equal(const struct kv_prefix *prefix, const struct kv_prefix *other);
 
 struct kv_pool;
 
@@ -27,10 +34,11 @@ int kv_pool_take(struct kv_pool *pool);
 
 // Holds the page in which `tokens` follow `*prefix`, to be read, and moves `*prefix` past it.
 // Returns NO_PAGE if there is none.
-int kv_pool_reuse(struct kv_pool *pool, uint64_t *prefix, const int32_t tokens[PAGE_TOKENS]);
+int kv_pool_reuse(struct kv_pool *pool, struct kv_prefix *prefix,
+                  const int32_t tokens[PAGE_TOKENS]);
 
 // Offers a taken page in which `tokens` follow `*prefix`, and moves `*prefix` past it.
-void kv_pool_offer(struct kv_pool *pool, int page, uint64_t *prefix,
+void kv_pool_offer(struct kv_pool *pool, int page, struct kv_prefix *prefix,
                    const int32_t tokens[PAGE_TOKENS]);
 
 void kv_pool_release(struct kv_pool *pool, int page);

@@ -17,24 +17,36 @@ struct claims ARRAY_OF(struct claim);
 struct scheduler {
   struct step_limits limits;
   int page_count;
+  bool reuses_prefixes;
   struct kv_pool *pool;
-  struct sequences running, waiting; // Oldest first, and all that run are older than all that wait.
-  int waiting_count;
+  struct sequences running, waiting; // Oldest first.
+  int waiting_count, deferred_count;
   struct ARRAY_OF(int) free_slots;
-  uint64_t planned_steps, accepted_steps, preemptions;
+  uint64_t arrivals, planned_steps, accepted_steps, preemptions;
   struct claims claims[STEPS_IN_FLIGHT];
 };
 
-struct scheduler *scheduler_create(struct step_limits limits, int page_count) {
+struct scheduler *scheduler_create(struct step_limits limits, int page_count,
+                                   bool reuses_prefixes) {
   struct scheduler *scheduler = NEW(struct scheduler, 1);
   scheduler->limits = limits;
   scheduler->page_count = page_count;
+  scheduler->reuses_prefixes = reuses_prefixes;
   scheduler->pool = kv_pool_create(page_count);
   TAILQ_INIT(&scheduler->running);
   TAILQ_INIT(&scheduler->waiting);
   for (int slot = limits.slot_count - 1; slot >= 0; slot--)
     array_push(&scheduler->free_slots, slot);
   return scheduler;
+}
+
+static void insert_by_age(struct sequences *queue, struct sequence *sequence) {
+  struct sequence *younger = TAILQ_FIRST(queue);
+  while (younger && younger->arrival < sequence->arrival) younger = TAILQ_NEXT(younger, in_queue);
+  if (younger)
+    TAILQ_INSERT_BEFORE(younger, sequence, in_queue);
+  else
+    TAILQ_INSERT_TAIL(queue, sequence, in_queue);
 }
 
 // A step in flight may still write to the pages, but it runs before any step of their next owner.
@@ -79,7 +91,7 @@ void scheduler_add(struct scheduler *scheduler, struct request *request) {
   size_t max_pages = (size_t)MIN(scheduler->limits.pages_per_slot, scheduler->page_count);
   ASSERT(request->prompt.count > 0 && request->score_from > 0);
   ASSERT(request->prompt.count + (size_t)request->max_tokens <= max_pages * PAGE_TOKENS);
-  struct sequence *sequence = sequence_create(request);
+  struct sequence *sequence = sequence_create(request, scheduler->arrivals++);
   TAILQ_INSERT_TAIL(&scheduler->waiting, sequence, in_queue);
   scheduler->waiting_count++;
   if (!sequence_has_work(sequence)) end(scheduler, sequence, NULL, REQUEST_LENGTH);
@@ -101,7 +113,7 @@ static bool make_room(struct scheduler *scheduler, struct sequence *sequence) {
     struct sequence *youngest = TAILQ_LAST(&scheduler->running, sequences);
     dequeue(scheduler, youngest);
     youngest->state = SEQUENCE_WAITING;
-    TAILQ_INSERT_HEAD(&scheduler->waiting, youngest, in_queue);
+    insert_by_age(&scheduler->waiting, youngest);
     scheduler->waiting_count++;
     scheduler->preemptions++;
     if (youngest == sequence) return false;
@@ -110,19 +122,33 @@ static bool make_room(struct scheduler *scheduler, struct sequence *sequence) {
   return true;
 }
 
-// Starts the oldest waiting sequence, with pages for all its known tokens, or returns NULL.
-static struct sequence *admit(struct scheduler *scheduler, struct step_plan *plan) {
-  struct sequence *sequence = TAILQ_FIRST(&scheduler->waiting);
-  if (!sequence || !scheduler->free_slots.count || sequence->outputs_in_flight) return NULL;
-  if (plan->marks.count >= SCHEDULER_ENOUGH_MARKS) return NULL;
-  sequence_reuse_pages(sequence, scheduler->pool);
+static bool must_defer(const struct scheduler *scheduler, const struct sequence *sequence) {
+  const struct sequence *older = TAILQ_FIRST(&scheduler->running);
+  for (; older && older->arrival < sequence->arrival; older = TAILQ_NEXT(older, in_queue))
+    if (sequence_would_reuse(sequence, older)) return true;
+  return false;
+}
+
+static bool has_pages_for(const struct scheduler *scheduler, const struct step_plan *plan,
+                          const struct sequence *sequence) {
   int missing = sequence_missing_pages(sequence);
   // Leaves each running sequence its next page, or this one would soon be preempted.
   int spare = kv_pool_available(scheduler->pool) - scheduler_load(scheduler).running_count;
   int plan_pages = (int)(plan->pages.count + sequence->pages.count) + missing;
-  if (missing > spare || plan_pages > scheduler->limits.page_count) {
+  return missing <= spare && plan_pages <= scheduler->limits.page_count;
+}
+
+// Starts a waiting sequence, with pages for all its known tokens, or defers it. False if there is
+// no room for it, and so for none behind it.
+static bool admit(struct scheduler *scheduler, struct step_plan *plan, struct sequence *sequence) {
+  if ((int)scheduler->free_slots.count == scheduler->deferred_count) return false;
+  if (sequence->outputs_in_flight || plan->marks.count >= SCHEDULER_ENOUGH_MARKS) return false;
+  sequence_reuse_pages(sequence, scheduler->pool);
+  bool is_deferred = scheduler->reuses_prefixes && must_defer(scheduler, sequence);
+  if (is_deferred || !has_pages_for(scheduler, plan, sequence)) {
     sequence_release_pages(sequence, scheduler->pool);
-    return NULL;
+    scheduler->deferred_count += is_deferred;
+    return is_deferred;
   }
   sequence_take_pages(sequence, scheduler->pool);
   if (!sequence->has_run) request_set_cached_tokens(sequence->request, sequence->planned);
@@ -131,35 +157,46 @@ static struct sequence *admit(struct scheduler *scheduler, struct step_plan *pla
   sequence->state = SEQUENCE_RUNNING;
   sequence->has_run = true;
   sequence->slot = scheduler->free_slots.items[--scheduler->free_slots.count];
-  TAILQ_INSERT_TAIL(&scheduler->running, sequence, in_queue);
+  insert_by_age(&scheduler->running, sequence);
   sequence_plan_admission(sequence, plan);
-  return sequence;
+  return true;
 }
 
-// Plans every sequence that has one token to go. Returns the oldest that has more, if any.
-static struct sequence *plan_decodes(struct scheduler *scheduler, struct step_plan *plan) {
+// Plans every sequence that has one token to go.
+static void plan_decodes(struct scheduler *scheduler, struct step_plan *plan) {
   struct sequence *sequence = TAILQ_FIRST(&scheduler->running);
   for (; sequence; sequence = TAILQ_NEXT(sequence, in_queue)) {
-    int unplanned = sequence_unplanned(sequence);
-    // A prompt is left unfinished only when a step is full, so none was admitted after it.
-    if (unplanned > 1) return sequence;
-    if (unplanned == 0) continue;
+    if (sequence_unplanned(sequence) != 1) continue;
     if (!make_room(scheduler, sequence)) break;
     plan_row(scheduler, plan, sequence, 1);
   }
-  return NULL;
 }
 
-static void plan_prompts(struct scheduler *scheduler, struct step_plan *plan,
-                         struct sequence *unfinished) {
+// The first running sequence from `sequence` on that has a prompt to finish, if any.
+static struct sequence *first_unfinished(struct sequence *sequence) {
+  while (sequence && sequence_unplanned(sequence) <= 1) sequence = TAILQ_NEXT(sequence, in_queue);
+  return sequence;
+}
+
+// Gives what is left of the step to the oldest prompts, whether they have started or not.
+static void plan_prompts(struct scheduler *scheduler, struct step_plan *plan) {
   const struct step_limits *limits = &scheduler->limits;
   int prompt_tokens = plan->rows.count ? limits->mixed_prompt_tokens : limits->prompt_tokens;
   size_t max_tokens = plan->tokens.count + (size_t)prompt_tokens;
+  struct sequence *unfinished = first_unfinished(TAILQ_FIRST(&scheduler->running));
+  struct sequence *queued = TAILQ_FIRST(&scheduler->waiting);
+  scheduler->deferred_count = 0;
   while (plan->tokens.count < max_tokens && plan->outputs.count < (size_t)limits->output_count) {
-    struct sequence *sequence = unfinished ? unfinished : admit(scheduler, plan);
+    struct sequence *sequence =
+        !queued || (unfinished && unfinished->arrival < queued->arrival) ? unfinished : queued;
     if (!sequence) break;
-    plan_row(scheduler, plan, sequence, (int)(max_tokens - plan->tokens.count));
-    unfinished = NULL;
+    struct sequence *next = TAILQ_NEXT(sequence, in_queue);
+    if (sequence == unfinished)
+      unfinished = first_unfinished(next);
+    else
+      queued = admit(scheduler, plan, sequence) ? next : NULL;
+    if (sequence->state == SEQUENCE_RUNNING)
+      plan_row(scheduler, plan, sequence, (int)(max_tokens - plan->tokens.count));
   }
 }
 
@@ -169,7 +206,8 @@ bool scheduler_plan(struct scheduler *scheduler, struct step_plan *plan) {
   cancel(scheduler, &scheduler->waiting, false);
   step_plan_clear(plan);
   plan->number = scheduler->planned_steps;
-  plan_prompts(scheduler, plan, plan_decodes(scheduler, plan));
+  plan_decodes(scheduler, plan);
+  plan_prompts(scheduler, plan);
   if (plan->rows.count == 0) return false;
   scheduler->planned_steps++;
   return true;
@@ -185,7 +223,7 @@ static void accept_output(struct scheduler *scheduler, struct claim claim,
   }
   enum request_end reason = sequence_accept(sequence, claim.position, result);
   bool healthy = reason != REQUEST_NO_TOKEN;
-  if (healthy && sequence->state == SEQUENCE_RUNNING)
+  if (healthy && sequence->state == SEQUENCE_RUNNING && scheduler->reuses_prefixes)
     sequence_offer_pages(sequence, scheduler->pool, claim.position);
   bool generated = healthy && claim.position >= (int)sequence->request->prompt.count;
   if (reason != REQUEST_RUNNING)
@@ -207,6 +245,7 @@ struct scheduler_load scheduler_load(const struct scheduler *scheduler) {
   return (struct scheduler_load){
       .running_count = scheduler->limits.slot_count - (int)scheduler->free_slots.count,
       .waiting_count = scheduler->waiting_count,
+      .deferred_count = scheduler->deferred_count,
       .held_pages = scheduler->page_count - kv_pool_available(scheduler->pool),
       .preemptions = scheduler->preemptions,
   };

@@ -4,6 +4,11 @@
 // Requests run in order of arrival. Every running one decodes in every step, and prompts get what
 // is left, in chunks. When pages run out the youngest is preempted, to be recomputed later, so the
 // oldest always advances. A plan is made while the step before it is still in flight.
+//
+// A page is offered for reuse only once a result has shown it to be finite. A request that could
+// reuse a page which an older one has in flight is deferred: it stays in the queue, with a slot
+// kept for it, and younger ones pass it. That is decided anew for each plan, so it needs no news of
+// the other's fate, and lasts no longer than the steps in flight.
 #pragma once
 
 #include "worker/request/request.h"
@@ -15,13 +20,14 @@ enum { SCHEDULER_ENOUGH_MARKS = 1 << 20 };
 
 struct scheduler_load {
   int running_count, waiting_count;
+  int deferred_count; // Those of the waiting for which a slot is kept.
   int held_pages;
   uint64_t preemptions; // So far.
 };
 
 struct scheduler;
 
-struct scheduler *scheduler_create(struct step_limits limits, int page_count);
+struct scheduler *scheduler_create(struct step_limits limits, int page_count, bool reuses_prefixes);
 
 // No step may be in flight. Requests that have not ended are cancelled.
 void scheduler_free(struct scheduler *scheduler);

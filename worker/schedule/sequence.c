@@ -2,10 +2,12 @@
 
 #include "worker/base/numbers.h"
 
-struct sequence *sequence_create(struct request *request) {
+struct sequence *sequence_create(struct request *request, uint64_t arrival) {
   struct sequence *sequence = NEW(struct sequence, 1);
   request_hold(request);
   sequence->request = request;
+  sequence->arrival = arrival;
+  sequence->prefix = (struct kv_prefix){.salt = request->cache_salt};
   sequence->next_scored = request->score_from;
   array_append(&sequence->tokens, request->prompt.items, request->prompt.count);
   return sequence;
@@ -42,17 +44,33 @@ int sequence_missing_pages(const struct sequence *sequence) {
   return CEIL_DIV(end, PAGE_TOKENS) - (int)sequence->pages.count;
 }
 
-void sequence_reuse_pages(struct sequence *sequence, struct kv_pool *pool) {
-  // An output needs the hidden state of the token before it, which the cache does not keep.
+// An output needs the hidden state of the token before it, which the cache does not keep.
+static bool may_skip_page(const struct sequence *sequence) {
   bool scores = sequence->next_scored < prompt_count(sequence);
-  int first_output = scores ? sequence->next_scored : known_count(sequence);
-  while (sequence->planned + PAGE_TOKENS < first_output) {
-    int page = kv_pool_reuse(pool, &sequence->prefix, sequence->tokens.items + sequence->planned);
+  return sequence->planned + PAGE_TOKENS < (scores ? sequence->next_scored : known_count(sequence));
+}
+
+// The tokens of the first page that is neither reused nor offered.
+static const int32_t *next_page_tokens(const struct sequence *sequence) {
+  return sequence->tokens.items + (size_t)sequence->offered_pages * PAGE_TOKENS;
+}
+
+void sequence_reuse_pages(struct sequence *sequence, struct kv_pool *pool) {
+  while (may_skip_page(sequence)) {
+    int page = kv_pool_reuse(pool, &sequence->prefix, next_page_tokens(sequence));
     if (page == NO_PAGE) break;
     array_push(&sequence->pages, page);
     sequence->offered_pages++;
     sequence->planned += PAGE_TOKENS;
   }
+}
+
+bool sequence_would_reuse(const struct sequence *sequence, const struct sequence *writer) {
+  int written_pages = MIN(writer->planned, (int)writer->tokens.count) / PAGE_TOKENS;
+  return writer->offered_pages < written_pages && may_skip_page(sequence) &&
+         kv_prefix_equal(&sequence->prefix, &writer->prefix) &&
+         memcmp(next_page_tokens(sequence), next_page_tokens(writer),
+                sizeof(int32_t[PAGE_TOKENS])) == 0;
 }
 
 void sequence_take_pages(struct sequence *sequence, struct kv_pool *pool) {
@@ -62,7 +80,7 @@ void sequence_take_pages(struct sequence *sequence, struct kv_pool *pool) {
 void sequence_offer_pages(struct sequence *sequence, struct kv_pool *pool, int position) {
   for (; sequence->offered_pages < position / PAGE_TOKENS; sequence->offered_pages++)
     kv_pool_offer(pool, sequence->pages.items[sequence->offered_pages], &sequence->prefix,
-                  sequence->tokens.items + (size_t)sequence->offered_pages * PAGE_TOKENS);
+                  next_page_tokens(sequence));
 }
 
 void sequence_release_pages(struct sequence *sequence, struct kv_pool *pool) {
@@ -70,7 +88,7 @@ void sequence_release_pages(struct sequence *sequence, struct kv_pool *pool) {
   while (sequence->pages.count)
     kv_pool_release(pool, sequence->pages.items[--sequence->pages.count]);
   sequence->planned = sequence->sent_pages = sequence->offered_pages = 0;
-  sequence->prefix = EMPTY_PREFIX;
+  sequence->prefix = (struct kv_prefix){.salt = sequence->request->cache_salt};
 }
 
 static void add_marks(struct step_plan *plan, enum step_mark_kind kind, const int32_t *ids,

@@ -11,6 +11,7 @@ enum sequence_state { SEQUENCE_WAITING, SEQUENCE_RUNNING, SEQUENCE_ENDED };
 
 struct sequence {
   struct request *request;
+  uint64_t arrival; // How many came before it.
   enum sequence_state state;
   TAILQ_ENTRY(sequence) in_queue;
   struct token_ids tokens; // The prompt, then each generated token once its result is in.
@@ -22,13 +23,13 @@ struct sequence {
   int slot;
   int planned; // Positions that are in the cache once all plans so far have run.
   struct ARRAY_OF(int32_t) pages;
-  int sent_pages;    // Those that the ranks know of.
-  int offered_pages; // Those that are reused or offered for reuse,
-  uint64_t prefix;   // and the name of their tokens.
+  int sent_pages;          // Those that the ranks know of.
+  int offered_pages;       // Those that are reused or offered for reuse,
+  struct kv_prefix prefix; // and what stands for their tokens.
 };
 
 // Holds `request` until it is freed.
-struct sequence *sequence_create(struct request *request);
+struct sequence *sequence_create(struct request *request, uint64_t arrival);
 void sequence_free(struct sequence *sequence);
 
 // Whether the request has anything to compute.
@@ -42,6 +43,8 @@ int sequence_missing_pages(const struct sequence *sequence);
 
 // Starts the sequence on as many reusable pages as it may skip.
 void sequence_reuse_pages(struct sequence *sequence, struct kv_pool *pool);
+// Whether it could then also skip the next page that `writer` will offer.
+bool sequence_would_reuse(const struct sequence *sequence, const struct sequence *writer);
 void sequence_take_pages(struct sequence *sequence, struct kv_pool *pool);
 // Offers its full pages below `position` for reuse.
 void sequence_offer_pages(struct sequence *sequence, struct kv_pool *pool, int position);
