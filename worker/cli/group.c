@@ -130,8 +130,10 @@ static bool load_rank(struct group *group, struct error *error) {
       .step_timeout_s = options->step_timeout_s};
   // Nobody loads until everybody has looked at the memory that they may share.
   if (!agree(group, has_device && rank_check_fit(team->device, &rank, error), error)) return false;
+  double started_s = clock_now_s();
   group->rank = rank_load(team->device, &rank, group->checkpoint, error);
   if (!agree(group, group->rank != NULL, error)) return false;
+  group->load_s = clock_now_s() - started_s;
 
   team_open_collective(team, (size_t)group->limits.token_count * group->config.hidden_size);
   rank_connect(group->rank, team->collective);
@@ -203,6 +205,7 @@ static void log_start(const struct group *group, double elapsed_s) {
   const struct team *team = &group->team;
   const struct collective *collective = team->collective;
   bool sums = team->options.rank_count > 1;
+  log_info("the weights loaded in %.2f s", group->load_s);
   log_info("%s%s is up in %.1f s: --tp %d on %s%s%s%s, %s, KV cache for %llu tokens",
            group->model_name, team->options.random_weights ? " with RANDOM weights" : "", elapsed_s,
            team->options.rank_count, team->device->name,

@@ -15,6 +15,7 @@ struct group {
   struct model_config config;
   struct step_limits limits;
   struct checkpoint *checkpoint;
+  double load_s; // Until the last rank had its shard.
   struct tokenizer *tokenizer;
   struct served_rank *ranks;
 };
