@@ -13,8 +13,8 @@
 #define INDEX "model.safetensors.index.json"
 #define LAYER "model.layers.0."
 
-// FFN is large enough for a read to take several calls, and for long gaps between its rows.
-enum { HIDDEN = 40, FFN = 2500, VOCAB = 11, QUERY = 8, KV = 4 };
+// FFN is large enough for a read to take several calls, and a conversion several blocks.
+enum { HIDDEN = 40, FFN = 7000, VOCAB = 11, QUERY = 8, KV = 4 };
 
 struct tensor {
   const char *name;

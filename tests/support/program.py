@@ -160,6 +160,12 @@ def cpu_time_s(pid):
     return sum(map(int, _process_fields(pid)[11:13])) / os.sysconf("SC_CLK_TCK")
 
 
+def io_count(pid, name):
+    """Of /proc/PID/io: `syscr` counts read calls, and `read_bytes` what came from storage."""
+    lines = Path(f"/proc/{pid}/io").read_text().splitlines()
+    return int(dict(line.split(": ") for line in lines)[name])
+
+
 def error_line(result, status):
     """The one line with which a command has failed."""
     assert (result.returncode, result.stdout) == (status, ""), result.stderr

@@ -17,8 +17,8 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "values are read without swapping");
 
 enum {
-  MAX_SKIPPED_BYTES = 4096,  // Copying this much costs about as much as one more system call.
-  STAGING_BYTES = 256 << 10, // Values that await conversion stay in the core's own cache.
+  ROWS_PER_READ = IOV_MAX / 2, // Each takes two parts of a read: itself, and the gap before it.
+  STAGING_BYTES = 1 << 20,     // For values that await conversion.
 };
 
 // Counts up to this are exact as doubles, and their sums cannot overflow.
@@ -167,7 +167,9 @@ void safetensors_close(struct safetensors *file) {
   free(file->path);
 }
 
-// Reads a rectangle as it is stored, straight into `out`, in as few system calls as pay.
+// Reads a rectangle as it is stored, straight into `out`. The columns beside it are read too, and
+// dropped: a network file system bears few long reads far better than a short one for each row, and
+// the other ranks of this host want those columns, so the page cache fetches them once for all.
 static bool read_stored(const struct stored_tensor *tensor, struct range rows, struct range columns,
                         char *out, size_t row_stride_bytes, struct error *error) {
   int descriptor = tensor->file->descriptor;
@@ -179,26 +181,26 @@ static bool read_stored(const struct stored_tensor *tensor, struct range rows, s
   if (!gap_bytes && row_stride_bytes == row_bytes)
     return read_bytes(descriptor, out, (size_t)rows.count * row_bytes, offset, error);
 
-  char skipped[MAX_SKIPPED_BYTES];
-  struct iovec parts[IOV_MAX];
-  int rows_per_call = gap_bytes > sizeof skipped ? 1 : IOV_MAX / 2;
-  for (int first = 0; first < rows.count; first += rows_per_call) {
+  char *dropped = NEW(char, gap_bytes);
+  struct iovec parts[2 * ROWS_PER_READ];
+  bool ok = true;
+  for (int first = 0; ok && first < rows.count; first += ROWS_PER_READ) {
     int count = 0;
-    for (int row = first; row < MIN(first + rows_per_call, rows.count); row++) {
-      if (gap_bytes && row > first) parts[count++] = (struct iovec){skipped, gap_bytes};
+    for (int row = first; row < MIN(first + ROWS_PER_READ, rows.count); row++) {
+      if (gap_bytes && row > first) parts[count++] = (struct iovec){dropped, gap_bytes};
       parts[count++] = (struct iovec){out + (size_t)row * row_stride_bytes, row_bytes};
     }
-    if (!read_parts(descriptor, parts, count, offset + (uint64_t)first * stored_row_bytes, error))
-      return false;
+    ok = read_parts(descriptor, parts, count, offset + (uint64_t)first * stored_row_bytes, error);
   }
-  return true;
+  free(dropped);
+  return ok;
 }
 
 static bool read_converted(const struct stored_tensor *tensor, struct range rows,
                            struct range columns, enum dtype dtype, char *out,
                            size_t row_stride_bytes, struct error *error) {
   size_t row_bytes = (size_t)columns.count * dtype_bytes(tensor->dtype);
-  int rows_per_block = (int)CEIL_DIV(STAGING_BYTES, row_bytes);
+  int rows_per_block = MIN((int)CEIL_DIV(STAGING_BYTES, row_bytes), rows.count);
   char *staging = memory_resize(NULL, (size_t)rows_per_block, row_bytes);
   bool ok = true;
   for (int first = 0; ok && first < rows.count; first += rows_per_block) {

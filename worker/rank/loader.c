@@ -1,6 +1,7 @@
 #include "worker/rank/loader.h"
 
 #include <stdatomic.h>
+#include <sys/mman.h>
 
 #include "worker/base/numbers.h"
 #include "worker/base/progress.h"
@@ -8,6 +9,7 @@
 
 enum { MAX_THREADS = 16 };
 #define PIECE_BYTES (2 * MIB)
+#define HUGE_PAGE_BYTES (2 * MIB)
 
 struct loader {
   const struct checkpoint *checkpoint;
@@ -66,6 +68,12 @@ static void load_piece(void *context, int index, int thread) {
   if (thread == 0 && loader->progress) progress_show(loader->progress, loader->done_bytes);
 }
 
+// Faulting in small pages would take a CPU rank longer than reading its shard does.
+static void prefer_huge_pages(char *memory, uint64_t bytes) {
+  size_t lead_bytes = -(uintptr_t)memory % HUGE_PAGE_BYTES;
+  if (bytes > lead_bytes) madvise(memory + lead_bytes, bytes - lead_bytes, MADV_HUGEPAGE);
+}
+
 bool loader_run(const struct blocks *blocks, const struct checkpoint *checkpoint,
                 struct device *device, char *memory, bool shows_progress, struct error *error) {
   struct loader loader = {
@@ -75,6 +83,7 @@ bool loader_run(const struct blocks *blocks, const struct checkpoint *checkpoint
     cut_into_pieces(&loader, &blocks->items[i]);
     total_bytes += blocks->items[i].rows * row_bytes_of(&blocks->items[i]);
   }
+  if (device->kind == DEVICE_CPU) prefer_huge_pages(memory, total_bytes);
   int thread_count = MIN(thread_pool_core_count(), MAX_THREADS);
   loader.staging = device->allocate_pinned(device, thread_count * loader.staging_bytes);
   if (loader.staging) {
