@@ -1,4 +1,4 @@
-// Limits that are too large for the simulation to reach.
+// When steps are launched and collected, and limits that are too large for the simulation to reach.
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -9,6 +9,52 @@
 #include "worker/schedule/scheduler.h"
 
 enum { PER_PLAN = 4, REQUEST_COUNT = 2 * PER_PLAN };
+
+static void expect_order(struct scheduler *scheduler, bool launches, bool collects) {
+  struct step_plan plan = {0};
+  struct step_order order = scheduler_decide(scheduler, &plan);
+  assert_int_equal(order.launches, launches);
+  assert_int_equal(order.collects, collects);
+  step_plan_free(&plan);
+}
+
+static void accept_token(struct scheduler *scheduler, uint64_t step) {
+  scheduler_accept(scheduler,
+                   &(struct step_result){step, 0, &(struct token_result){.token.id = 0}, 1});
+}
+
+static struct scheduler *start_one_request(int max_tokens) {
+  struct scheduler *scheduler = scheduler_create(step_limits_for(1, 16, 16), 1, true);
+  struct request *request = request_create(NULL, NULL);
+  request->max_tokens = max_tokens;
+  array_push(&request->prompt, 1);
+  scheduler_add(scheduler, request);
+  request_release(request);
+  return scheduler;
+}
+
+static void a_step_is_collected_once_the_next_is_launched_or_there_is_none(void **state) {
+  (void)state;
+  struct scheduler *scheduler = start_one_request(3);
+  expect_order(scheduler, true, false);
+  for (uint64_t step = 0; step < 3; step++) {
+    expect_order(scheduler, step < 2, true);
+    accept_token(scheduler, step);
+  }
+  expect_order(scheduler, false, false);
+  scheduler_free(scheduler);
+}
+
+static void a_stopped_scheduler_only_collects(void **state) {
+  (void)state;
+  struct scheduler *scheduler = start_one_request(3);
+  expect_order(scheduler, true, false);
+  scheduler_stop(scheduler);
+  expect_order(scheduler, false, true);
+  accept_token(scheduler, 0);
+  expect_order(scheduler, false, false);
+  scheduler_free(scheduler);
+}
 
 static void long_lists_of_biases_are_spread_over_plans(void **state) {
   (void)state;
@@ -25,7 +71,7 @@ static void long_lists_of_biases_are_spread_over_plans(void **state) {
 
   struct step_plan plan = {0};
   const struct token_result outputs[PER_PLAN] = {0};
-  while (scheduler_plan(scheduler, &plan)) {
+  while (scheduler_decide(scheduler, &plan).launches) {
     assert_int_equal(plan.admissions.count, PER_PLAN);
     scheduler_accept(scheduler, &(struct step_result){plan.number, 0, outputs, PER_PLAN});
   }
@@ -35,6 +81,10 @@ static void long_lists_of_biases_are_spread_over_plans(void **state) {
 }
 
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(long_lists_of_biases_are_spread_over_plans)};
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(a_step_is_collected_once_the_next_is_launched_or_there_is_none),
+      cmocka_unit_test(a_stopped_scheduler_only_collects),
+      cmocka_unit_test(long_lists_of_biases_are_spread_over_plans),
+  };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

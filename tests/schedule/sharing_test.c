@@ -43,7 +43,7 @@ static void add_equal(struct run *run, int count) {
 
 // Returns how many tokens the step has.
 static int launch(struct run *run) {
-  if (!scheduler_plan(run->scheduler, &run->plan)) return 0;
+  if (!scheduler_decide(run->scheduler, &run->plan).launches) return 0;
   run->output_counts[run->launched++ % STEPS_IN_FLIGHT] = (int)run->plan.outputs.count;
   run->computed_tokens += (int)run->plan.tokens.count;
   return (int)run->plan.tokens.count;

@@ -256,8 +256,7 @@ static void check_deferred(struct simulation *simulation) {
   }
 }
 
-// Whatever runs advances, but for a prompt that an older one has left no room. And something always
-// runs, so with nobody passed for long, every request gets its turn.
+// Whatever runs advances, but for a prompt that an older one has left no room.
 static void check_progress(struct simulation *simulation) {
   bool older_has_prompt = false, older_is_paused = false;
   FOR_CLIENTS(client, simulation) {
@@ -272,8 +271,6 @@ static void check_progress(struct simulation *simulation) {
       simulation->counts->paused_prompts++;
     }
   }
-  bool is_busy = simulation->plan.rows.count || toy_rank_steps_in_flight(simulation->rank);
-  assert_true(is_busy || !simulation->clients.count);
 }
 
 // Prompts may hold up running streams by no more than their share of a step.
@@ -340,7 +337,7 @@ static void collect(struct simulation *simulation) {
 static void turn(struct simulation *simulation) {
   take_output(simulation);
   cancel_some(simulation);
-  bool planned = scheduler_plan(simulation->scheduler, &simulation->plan);
+  struct step_order order = scheduler_decide(simulation->scheduler, &simulation->plan);
   scheduler_audit(simulation->scheduler);
   take_output(simulation);
   follow_plan(simulation);
@@ -349,10 +346,10 @@ static void turn(struct simulation *simulation) {
   check_prompt_share(simulation);
   check_pages(simulation);
   check_load(simulation);
-  if (planned) toy_rank_launch(simulation->rank, &simulation->plan);
-  simulation->counts->steps += planned;
-  int in_flight = toy_rank_steps_in_flight(simulation->rank);
-  if (in_flight == STEPS_IN_FLIGHT || (in_flight > 0 && !planned)) collect(simulation);
+  assert_true(order.launches || order.collects || !simulation->clients.count);
+  if (order.launches) toy_rank_launch(simulation->rank, &simulation->plan);
+  if (order.collects) collect(simulation);
+  simulation->counts->steps += order.launches;
 }
 
 static struct simulation start(uint64_t seed, struct counts *counts) {
@@ -377,7 +374,8 @@ static struct simulation start(uint64_t seed, struct counts *counts) {
 
 // As the engine stops: steps in flight are collected, and what is left is cancelled.
 static void stop(struct simulation *simulation) {
-  while (toy_rank_steps_in_flight(simulation->rank) > 0) collect(simulation);
+  scheduler_stop(simulation->scheduler);
+  while (scheduler_decide(simulation->scheduler, &simulation->plan).collects) collect(simulation);
   take_output(simulation);
   scheduler_free(simulation->scheduler);
   FOR_CLIENTS(client, simulation) client->cancelled = true;

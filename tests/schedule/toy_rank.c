@@ -129,6 +129,7 @@ static struct token_result run_output(struct toy_rank *rank, const struct step_p
 void toy_rank_launch(struct toy_rank *rank, const struct step_plan *plan) {
   const struct step_limits *limits = &rank->limits;
   ASSERT(plan->number == rank->launched_steps);
+  ASSERT(rank->launched_steps - rank->collected_steps < STEPS_IN_FLIGHT);
   ASSERT(plan->rows.count > 0 && (int)plan->rows.count <= limits->slot_count);
   ASSERT((int)plan->tokens.count <= limits->token_count);
   ASSERT((int)plan->outputs.count <= limits->output_count);
@@ -142,12 +143,9 @@ void toy_rank_launch(struct toy_rank *rank, const struct step_plan *plan) {
 }
 
 struct step_result toy_rank_collect(struct toy_rank *rank) {
+  ASSERT(rank->collected_steps < rank->launched_steps);
   uint64_t number = rank->collected_steps++;
   const struct token_results *results = &rank->results[number % STEPS_IN_FLIGHT];
   return (struct step_result){
       .number = number, .outputs = results->items, .output_count = (int)results->count};
-}
-
-int toy_rank_steps_in_flight(const struct toy_rank *rank) {
-  return (int)(rank->launched_steps - rank->collected_steps);
 }

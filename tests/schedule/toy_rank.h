@@ -14,4 +14,3 @@ void toy_rank_launch(struct toy_rank *rank, const struct step_plan *plan);
 
 // The result of the oldest step in flight, valid until the next launch.
 struct step_result toy_rank_collect(struct toy_rank *rank);
-int toy_rank_steps_in_flight(const struct toy_rank *rank);

@@ -28,7 +28,8 @@ static double cpu_time_s(void) {
 
 static void run_steps(struct team *team, struct step_plan *plan, int count) {
   for (int step = 0; step < count; step++, plan->number++) {
-    control_order_launch(team->control, plan);
+    control_send_order(team->control, (struct step_order){.launches = true, .collects = true},
+                       plan);
     for (int rank = 1; rank < team->options.rank_count; rank++)
       ASSERT(control_await_acknowledgement(team->control, rank).number == plan->number);
   }
@@ -58,7 +59,7 @@ static void lead(const struct bench *bench, struct team *team) {
 
 static void follow(struct team *team) {
   struct step_plan plan = {0};
-  while (control_await_order(team->control, &plan) != ORDER_STOP)
+  for (struct step_order order; control_await_order(team->control, &order, &plan);)
     control_acknowledge(team->control, (struct acknowledgement){.number = plan.number});
   step_plan_free(&plan);
 }

@@ -36,8 +36,6 @@ struct acknowledgement {
   double step_time_s;
 };
 
-enum control_order { ORDER_LAUNCH, ORDER_COLLECT, ORDER_STOP };
-
 struct control;
 
 // A follower calls this before it starts any thread. Once it is open, it passes SIGINT and SIGTERM
@@ -76,12 +74,13 @@ const struct member *control_member(const struct control *control, int rank);
 
 // For the leader.
 const char *control_address(const struct control *control);
-void control_order_launch(struct control *control, const struct step_plan *plan);
-void control_order_collect(struct control *control);
+// One message for each follower, with `plan` if the order launches.
+void control_send_order(struct control *control, struct step_order order,
+                        const struct step_plan *plan);
 struct acknowledgement control_await_acknowledgement(struct control *control, int rank);
 
-// For a follower. An order to launch comes with its plan.
-enum control_order control_await_order(struct control *control, struct step_plan *plan);
+// For a follower. An order to launch comes with its plan. False once the leader says stop.
+bool control_await_order(struct control *control, struct step_order *order, struct step_plan *plan);
 // Returns at once if the order to stop has come already.
 void control_await_stop(struct control *control);
 void control_acknowledge(struct control *control, struct acknowledgement acknowledgement);

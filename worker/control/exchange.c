@@ -1,4 +1,4 @@
-// What ranks say to each other once they have joined: data, plans and acknowledgements.
+// What ranks say to each other once they have joined: data, orders and acknowledgements.
 #include "worker/control/link.h"
 
 static void send_data(struct control *control, const void *data, size_t bytes) {
@@ -35,7 +35,7 @@ void control_broadcast(void *context, void *data, size_t bytes) {
     receive_data(&control->links[0], data, bytes);
 }
 
-void control_order_launch(struct control *control, const struct step_plan *plan) {
+static Lockstep__Control__Plan pack_plan(const struct step_plan *plan) {
   Lockstep__Control__Plan wire = LOCKSTEP__CONTROL__PLAN__INIT;
   wire.number = plan->number;
   wire.graph_size = (uint32_t)plan->graph_size;
@@ -43,14 +43,19 @@ void control_order_launch(struct control *control, const struct step_plan *plan)
 #define PACK(name)                                                                                 \
   wire.name = rpc_bytes(plan->name.items, plan->name.count * sizeof *plan->name.items);
   STEP_PLAN_ARRAYS(PACK)
-  ControlMessage message = CONTROL_MESSAGE;
-  message.kind_case = MESSAGE_KIND(PLAN);
-  message.plan = &wire;
-  link_send_to_all(control, &message);
+  return wire;
 }
 
-void control_order_collect(struct control *control) {
-  link_send_empty_to_all(control, MESSAGE_KIND(COLLECT));
+void control_send_order(struct control *control, struct step_order order,
+                        const struct step_plan *plan) {
+  Lockstep__Control__Plan wire_plan = pack_plan(plan);
+  Lockstep__Control__Order wire = LOCKSTEP__CONTROL__ORDER__INIT;
+  wire.launch = order.launches ? &wire_plan : NULL;
+  wire.collects = order.collects;
+  ControlMessage message = CONTROL_MESSAGE;
+  message.kind_case = MESSAGE_KIND(ORDER);
+  message.order = &wire;
+  link_send_to_all(control, &message);
 }
 
 static void unpack_plan(const Lockstep__Control__Plan *wire, struct step_plan *plan) {
@@ -63,14 +68,17 @@ static void unpack_plan(const Lockstep__Control__Plan *wire, struct step_plan *p
   STEP_PLAN_ARRAYS(UNPACK)
 }
 
-enum control_order control_await_order(struct control *control, struct step_plan *plan) {
+bool control_await_order(struct control *control, struct step_order *order,
+                         struct step_plan *plan) {
   ControlMessage *message = link_receive(&control->links[0], LANE_STEPS);
-  enum control_order order = message->kind_case == MESSAGE_KIND(PLAN)      ? ORDER_LAUNCH
-                             : message->kind_case == MESSAGE_KIND(COLLECT) ? ORDER_COLLECT
-                                                                           : ORDER_STOP;
-  if (order == ORDER_LAUNCH) unpack_plan(message->plan, plan);
+  bool is_order = message->kind_case == MESSAGE_KIND(ORDER);
+  if (is_order) {
+    const Lockstep__Control__Order *wire = message->order;
+    *order = (struct step_order){.launches = wire->launch != NULL, .collects = wire->collects};
+    if (wire->launch) unpack_plan(wire->launch, plan);
+  }
   rpc_message_free(message);
-  return order;
+  return is_order;
 }
 
 void control_await_stop(struct control *control) {

@@ -65,8 +65,8 @@ static void collect(struct engine *engine) {
   scheduler_accept(engine->scheduler, &result);
 }
 
-// Takes in new requests, and makes the next plan if there is anything to run.
-static bool plan_next(struct engine *engine) {
+// Takes in new requests, and asks the scheduler what to do.
+static struct step_order decide(struct engine *engine) {
   pthread_mutex_lock(&engine->lock);
   engine->meter.now_s = clock_now_s();
   for (size_t i = 0; i < engine->arrivals.count; i++) {
@@ -74,14 +74,15 @@ static bool plan_next(struct engine *engine) {
     request_release(engine->arrivals.items[i]);
   }
   engine->arrivals.count = 0;
+  if (engine->stopping) scheduler_stop(engine->scheduler);
   struct step_plan *plan = &engine->plan;
-  bool planned = !engine->stopping && scheduler_plan(engine->scheduler, plan);
-  if (planned && engine->options.replays_graphs && step_plan_only_decodes(plan))
+  struct step_order order = scheduler_decide(engine->scheduler, plan);
+  if (order.launches && engine->options.replays_graphs && step_plan_only_decodes(plan))
     plan->graph_size = step_bucket(&engine->options.limits, (int)plan->rows.count);
   engine->load = scheduler_load(engine->scheduler);
   engine->shown_meter = engine->meter;
   pthread_mutex_unlock(&engine->lock);
-  return planned;
+  return order;
 }
 
 // Sleeps until a request arrives, or returns false when it is time to stop.
@@ -97,21 +98,19 @@ static bool await_arrival(struct engine *engine) {
   return arrived;
 }
 
-// follower_run mirrors this loop.
 static void *run(void *argument) {
   struct engine *engine = argument;
   for (;;) {
-    if (plan_next(engine)) {
-      control_order_launch(engine->control, &engine->plan);
+    struct step_order order = decide(engine);
+    if (order.launches || order.collects)
+      control_send_order(engine->control, order, &engine->plan);
+    else if (!await_arrival(engine))
+      return NULL;
+    if (order.launches) {
       step_timer_launch(&engine->timer, engine->rank);
       rank_launch(engine->rank, &engine->plan);
-      if (rank_steps_in_flight(engine->rank) == STEPS_IN_FLIGHT) collect(engine);
-    } else if (rank_steps_in_flight(engine->rank) > 0) {
-      control_order_collect(engine->control);
-      collect(engine);
-    } else if (!await_arrival(engine)) {
-      return NULL;
     }
+    if (order.collects) collect(engine);
   }
 }
 

@@ -5,12 +5,12 @@
 void follower_run(struct rank *rank, struct control *control) {
   struct step_plan plan = {0};
   struct step_timer timer = {0};
-  for (enum control_order order; (order = control_await_order(control, &plan)) != ORDER_STOP;) {
-    if (order == ORDER_LAUNCH) {
+  for (struct step_order order; control_await_order(control, &order, &plan);) {
+    if (order.launches) {
       step_timer_launch(&timer, rank);
       rank_launch(rank, &plan);
-      if (rank_steps_in_flight(rank) < STEPS_IN_FLIGHT) continue;
     }
+    if (!order.collects) continue;
     struct step_result result = rank_collect(rank);
     control_acknowledge(control, (struct acknowledgement){result.number, result.checksum,
                                                           rank_counters(rank).graph_replays,

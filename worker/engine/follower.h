@@ -1,4 +1,4 @@
-// A follower's loop: executes the leader's plans, and acknowledges each step.
+// A follower's loop: obeys the leader's orders, and acknowledges each step that it collects.
 #pragma once
 
 #include "worker/control/control.h"

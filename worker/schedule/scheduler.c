@@ -17,7 +17,7 @@ struct claims ARRAY_OF(struct claim);
 struct scheduler {
   struct step_limits limits;
   int page_count;
-  bool reuses_prefixes;
+  bool reuses_prefixes, has_stopped;
   struct kv_pool *pool;
   struct sequences running, waiting; // Oldest first.
   int waiting_count, deferred_count;
@@ -38,6 +38,10 @@ struct scheduler *scheduler_create(struct step_limits limits, int page_count,
   for (int slot = limits.slot_count - 1; slot >= 0; slot--)
     array_push(&scheduler->free_slots, slot);
   return scheduler;
+}
+
+static int steps_in_flight(const struct scheduler *scheduler) {
+  return (int)(scheduler->planned_steps - scheduler->accepted_steps);
 }
 
 static void insert_by_age(struct sequences *queue, struct sequence *sequence) {
@@ -78,7 +82,7 @@ static void cancel(struct scheduler *scheduler, struct sequences *queue, bool al
 }
 
 void scheduler_free(struct scheduler *scheduler) {
-  ASSERT(scheduler->planned_steps == scheduler->accepted_steps);
+  ASSERT(steps_in_flight(scheduler) == 0);
   cancel(scheduler, &scheduler->running, true);
   cancel(scheduler, &scheduler->waiting, true);
   for (int i = 0; i < STEPS_IN_FLIGHT; i++) array_free(&scheduler->claims[i]);
@@ -200,17 +204,27 @@ static void plan_prompts(struct scheduler *scheduler, struct step_plan *plan) {
   }
 }
 
-bool scheduler_plan(struct scheduler *scheduler, struct step_plan *plan) {
-  ASSERT(scheduler->planned_steps - scheduler->accepted_steps < STEPS_IN_FLIGHT);
+struct step_order scheduler_decide(struct scheduler *scheduler, struct step_plan *plan) {
+  ASSERT(steps_in_flight(scheduler) < STEPS_IN_FLIGHT);
   cancel(scheduler, &scheduler->running, false);
   cancel(scheduler, &scheduler->waiting, false);
   step_plan_clear(plan);
   plan->number = scheduler->planned_steps;
-  plan_decodes(scheduler, plan);
-  plan_prompts(scheduler, plan);
-  if (plan->rows.count == 0) return false;
-  scheduler->planned_steps++;
-  return true;
+  if (!scheduler->has_stopped) {
+    plan_decodes(scheduler, plan);
+    plan_prompts(scheduler, plan);
+  }
+  bool launches = plan->rows.count > 0;
+  scheduler->planned_steps += launches;
+  // The device must have work while the host plans, so a result is awaited only with the most steps
+  // in flight, or when nothing more can be planned without it.
+  int in_flight = steps_in_flight(scheduler);
+  return (struct step_order){.launches = launches,
+                             .collects = launches ? in_flight == STEPS_IN_FLIGHT : in_flight > 0};
+}
+
+void scheduler_stop(struct scheduler *scheduler) {
+  scheduler->has_stopped = true;
 }
 
 static void accept_output(struct scheduler *scheduler, struct claim claim,

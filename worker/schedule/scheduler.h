@@ -1,5 +1,5 @@
-// Turns requests into step plans, and step results into the requests' output. It does no I/O and
-// knows neither the time nor the device.
+// Turns requests into orders and step plans, and step results into the requests' output. It does no
+// I/O and knows neither the time nor the device.
 //
 // Requests run in order of arrival. Every running one decodes in every step, and prompts get what
 // is left, in chunks. When pages run out the youngest is preempted, to be recomputed later, so the
@@ -35,9 +35,13 @@ void scheduler_free(struct scheduler *scheduler);
 // Holds `request` until it ends. Its prompt and tokens must fit a slot, and the pool.
 void scheduler_add(struct scheduler *scheduler, struct request *request);
 
-// Fills in the next plan, all but its graph size, or returns false if there is nothing to run until
-// a result or a request arrives. Fewer than STEPS_IN_FLIGHT steps may be in flight.
-bool scheduler_plan(struct scheduler *scheduler, struct step_plan *plan);
+// Says what the ranks do next, and for a launch fills in the plan, all but its graph size. With
+// nothing to do, no request is left to run. The result of an order to collect must be accepted
+// before the next call.
+struct step_order scheduler_decide(struct scheduler *scheduler, struct step_plan *plan);
+
+// Has later orders only collect what is in flight.
+void scheduler_stop(struct scheduler *scheduler);
 
 // Takes the result of the oldest step in flight.
 void scheduler_accept(struct scheduler *scheduler, const struct step_result *result);

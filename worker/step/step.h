@@ -62,6 +62,12 @@ struct step_plan {
 // Calls X with the name of each of a plan's arrays.
 #define STEP_PLAN_ARRAYS(X) X(admissions) X(marks) X(rows) X(tokens) X(pages) X(outputs)
 
+// What every rank does next. Only the scheduler decides it.
+struct step_order {
+  bool launches; // Queues the plan that comes with the order,
+  bool collects; // and then waits for the oldest step in flight.
+};
+
 struct step_result {
   uint64_t number;
   uint64_t checksum; // Of all final hidden states so far and this step's ids: alike on all ranks.
