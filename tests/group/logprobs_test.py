@@ -49,6 +49,12 @@ def test_prompt_scores_come_first_and_reuse_leaves_none_out(top_count, client, r
     assert not any(each.prompt_logprobs for each in completion.messages[first_with_tokens:])
 
 
+def test_filters_do_not_change_a_score(client, reference):
+    prompt = random_prompt(50)
+    completion = client.generate(prompt, max_tokens=2, prompt_logprobs=True, top_p=0.1, top_k=2)
+    assert_entries(completion.prompt_logprobs, reference, prompt, 1)
+
+
 @pytest.mark.parametrize("first", [1, 16, 17, 64, 65, 99, 100])
 def test_scoring_from_a_position_reuses_what_is_before_it(first, client, reference):
     prompt = random_prompt(100)

@@ -104,7 +104,6 @@ static struct token_result run_output(struct toy_rank *rank, const struct step_p
   struct slot *slot = slot_at(rank, row.slot);
   const struct sampling *sampling = &slot->admission.sampling;
   ASSERT(output.offset < row.token_count);
-  ASSERT(plan->gathers_logits || !sampling_needs_all_logits(sampling));
 
   int position = row.position + output.offset + 1;
   uint64_t context = read_context(rank, slot, position);
@@ -125,6 +124,16 @@ static struct token_result run_output(struct toy_rank *rank, const struct step_p
   return result;
 }
 
+static bool needs_all_logits(struct toy_rank *rank, const struct step_plan *plan) {
+  for (size_t i = 0; i < plan->outputs.count; i++) {
+    struct step_output output = plan->outputs.items[i];
+    struct sampling sampling = slot_at(rank, plan->rows.items[output.row].slot)->admission.sampling;
+    if (output.scored_id != NO_TOKEN) sampling.temperature = 0; // As a real rank has it.
+    if (sampling_needs_all_logits(&sampling)) return true;
+  }
+  return false;
+}
+
 // Steps run in order, so running one at once is the same as queueing it.
 void toy_rank_launch(struct toy_rank *rank, const struct step_plan *plan) {
   const struct step_limits *limits = &rank->limits;
@@ -140,6 +149,7 @@ void toy_rank_launch(struct toy_rank *rank, const struct step_plan *plan) {
   results->count = 0;
   for (size_t i = 0; i < plan->outputs.count; i++)
     array_push(results, run_output(rank, plan, plan->outputs.items[i]));
+  ASSERT(plan->gathers_logits == needs_all_logits(rank, plan));
 }
 
 struct step_result toy_rank_collect(struct toy_rank *rank) {

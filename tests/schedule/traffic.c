@@ -50,6 +50,8 @@ static void choose_sampling(struct traffic *traffic, struct request *request) {
   sampling->seed = draw(traffic);
   if (traffic_one_in(traffic, 2)) sampling->temperature = 1;
   if (traffic_one_in(traffic, 5)) sampling->top_k = 2;
+  if (traffic_one_in(traffic, 5)) sampling->top_p = 0.5F;
+  if (traffic_one_in(traffic, 10)) sampling->alternative_count = 1;
   if (traffic_one_in(traffic, 5)) sampling->repetition_penalty = 2;
   if (traffic_one_in(traffic, 5)) sampling->frequency_penalty = 1;
   if (traffic_one_in(traffic, 5)) sampling->presence_penalty = 1;

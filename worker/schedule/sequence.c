@@ -137,7 +137,9 @@ static void plan_output(struct sequence *sequence, struct step_plan *plan, int o
     return;
   }
   array_push(&plan->outputs, output);
-  plan->gathers_logits |= sampling_needs_all_logits(&request->sampling);
+  // A known token is scored as it is, whatever the filters.
+  plan->gathers_logits |= output.scored_id == NO_TOKEN ? sampling_needs_all_logits(&request->sampling)
+                                                       : request->sampling.alternative_count > 0;
   sequence->outputs_in_flight++;
 }
 
