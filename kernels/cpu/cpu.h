@@ -27,6 +27,10 @@ static inline float *floats_borrow(struct floats *floats, size_t count) {
   return floats->items;
 }
 
+// The host memory that this process could still take: the least of what the machine and each of the
+// cgroups around it have left. /proc and /sys are looked for under `root`.
+uint64_t cpu_free_bytes(const char *root);
+
 float cpu_dot(const float *a, const float *b, int count);
 void cpu_rms_norm(float *out, const float *in, const float *weight, int count, float epsilon);
 

@@ -1,7 +1,4 @@
 // The CPU as a device: host memory, and a stream whose work is done by the time it is queued.
-#include <stdio.h>
-#include <unistd.h>
-
 #include "kernels/cpu/cpu.h"
 
 static void adopt(struct device *device) {
@@ -15,32 +12,9 @@ static void *allocate(struct device *device, size_t bytes) {
   return memory;
 }
 
-// The number after `label` at the start of a line of the file, or UINT64_MAX.
-static uint64_t read_number(const char *path, const char *label) {
-  uint64_t number = UINT64_MAX;
-  FILE *file = fopen(path, "re");
-  if (!file) return number;
-  char line[128], *end;
-  while (number == UINT64_MAX && fgets(line, sizeof line, file)) {
-    if (strncmp(line, label, strlen(label)) != 0) continue;
-    uint64_t found = strtoull(line + strlen(label), &end, 10);
-    if (end != line + strlen(label)) number = found;
-  }
-  fclose(file);
-  return number;
-}
-
 static uint64_t free_bytes(struct device *device) {
   (void)device;
-  uint64_t available_kib = read_number("/proc/meminfo", "MemAvailable:");
-  if (available_kib == UINT64_MAX)
-    available_kib = (uint64_t)sysconf(_SC_AVPHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 1024;
-  return MIN(available_kib * 1024, read_number("/sys/fs/cgroup/memory.max", ""));
-}
-
-uint64_t cpu_resident_bytes(void) {
-  uint64_t resident_kib = read_number("/proc/self/status", "VmRSS:");
-  return resident_kib == UINT64_MAX ? 0 : resident_kib * 1024;
+  return cpu_free_bytes("");
 }
 
 static void copy(struct device *device, void *to, const void *from, size_t bytes) {

@@ -73,7 +73,7 @@ static void the_poorest_rank_sizes_the_cache(void **state) {
   // The middle rank of three needs both KV heads, and the others one.
   struct shard middle = shard_of(&CONFIG, 1, 3);
   struct footprint footprint = footprint_of(&basis, &middle);
-  uint64_t just_enough = footprint_bytes(&footprint, 1000) + FOOTPRINT_HEADROOM_BYTES;
+  uint64_t just_enough = footprint_bytes(&footprint, 1000) + footprint.headroom_bytes;
   assert_int_equal(footprint_group_pages(&basis, 3, just_enough), 1000);
   assert_int_equal(footprint_group_pages(&basis, 3, just_enough - 1), 999);
   assert_int_equal(footprint_group_pages(&basis, 3, 0), 0);

@@ -202,7 +202,7 @@ static void print_table(const struct plan *plan) {
   printf("--tp %d, %s on %s: %.1f GiB to use, of which a rank leaves %.2f free\n\n",
          plan->options.rank_count, plan->sharer_count > 1 ? "all ranks" : "each rank",
          plan->device_name, (double)plan->device_bytes / GIB,
-         (double)FOOTPRINT_HEADROOM_BYTES / GIB);
+         (double)footprint_headroom_bytes(plan->basis.kind) / GIB);
   puts("rank    heads  KV heads  feed-forward     vocabulary  weights  buffers  runtime KV cache"
        "    total GiB");
   for (int rank = 0; rank < plan->options.rank_count; rank++) print_rank(plan, rank);

@@ -72,6 +72,7 @@ struct footprint footprint_of(const struct footprint_basis *basis, const struct 
       .context_bytes = basis->kind == DEVICE_CUDA ? CUDA_CONTEXT_BYTES
                                                   : basis->program_bytes + CPU_CONTEXT_BYTES,
       .library_bytes = library_bytes(basis, shard),
+      .headroom_bytes = footprint_headroom_bytes(basis->kind),
       .page_bytes = (uint64_t)config->layer_count * shard->kv_heads.count * 2 * PAGE_TOKENS *
                     config->head_size * dtype_bytes(basis->precision.activations)};
 }
@@ -86,8 +87,8 @@ int footprint_least_pages(const struct step_limits *limits) {
 }
 
 int64_t footprint_pages_in(const struct footprint *footprint, uint64_t free_bytes) {
-  if (free_bytes < FOOTPRINT_HEADROOM_BYTES) return 0;
-  return (int64_t)((free_bytes - FOOTPRINT_HEADROOM_BYTES) / footprint->page_bytes);
+  if (free_bytes < footprint->headroom_bytes) return 0;
+  return (int64_t)((free_bytes - footprint->headroom_bytes) / footprint->page_bytes);
 }
 
 int64_t footprint_group_pages(const struct footprint_basis *basis, int rank_count,

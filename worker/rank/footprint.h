@@ -27,10 +27,14 @@ struct footprint {
   uint64_t context_bytes; // An estimate of what is taken once the device is open.
   uint64_t library_bytes; // An estimate of what libraries and graphs take later.
   uint64_t page_bytes;    // Of one KV page, over all layers.
+  uint64_t headroom_bytes;
 };
 
-// Left free for what the libraries allocate on first use, such as cuBLASLt's kernels for a prompt.
-#define FOOTPRINT_HEADROOM_BYTES (768 * MIB)
+// Left free: on a GPU for what the libraries allocate on first use, such as cuBLASLt's kernels for
+// a prompt, and on the CPU for requests.
+static inline uint64_t footprint_headroom_bytes(enum device_kind kind) {
+  return (kind == DEVICE_CUDA ? 768 : 128) * MIB;
+}
 
 struct buffer_sizes footprint_buffers(const struct footprint_basis *basis,
                                       const struct shard *shard);

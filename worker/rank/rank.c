@@ -55,7 +55,7 @@ bool rank_check_fit(struct device *device, const struct rank_options *options,
   int page_count = footprint_least_pages(&options->limits);
   // The context is already out of what is free.
   uint64_t needed =
-      footprint_bytes(&footprint, page_count) - footprint.context_bytes + FOOTPRINT_HEADROOM_BYTES;
+      footprint_bytes(&footprint, page_count) - footprint.context_bytes + footprint.headroom_bytes;
   uint64_t free_bytes = device->free_bytes(device), share = free_bytes / options->device_sharers;
   if (needed <= share) return true;
   uint64_t whole_bytes = free_bytes + options->device_sharers * footprint.context_bytes;

@@ -138,8 +138,9 @@ static void plan_output(struct sequence *sequence, struct step_plan *plan, int o
   }
   array_push(&plan->outputs, output);
   // A known token is scored as it is, whatever the filters.
-  plan->gathers_logits |= output.scored_id == NO_TOKEN ? sampling_needs_all_logits(&request->sampling)
-                                                       : request->sampling.alternative_count > 0;
+  plan->gathers_logits |= output.scored_id == NO_TOKEN
+                              ? sampling_needs_all_logits(&request->sampling)
+                              : request->sampling.alternative_count > 0;
   sequence->outputs_in_flight++;
 }
 
