@@ -126,6 +126,7 @@ static void others_pass_but_leave_the_deferred_their_slots(void **state) {
   assert_int_equal(launch(&run), 0);
   collect(&run, 0);
   assert_int_equal(launch(&run), (SLOTS - 2) * TAIL + 200);
+  assert_int_equal(scheduler_load(run.scheduler).prefilled_tokens, run.computed_tokens);
   finish(&run);
 }
 

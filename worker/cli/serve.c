@@ -111,6 +111,7 @@ static bool lead(struct serve_options *own, const struct group_options *options,
   }
   if (atomic_flag_test_and_set(&start_is_over)) team_call_off();
   group_serve(group, server);
+  engine_log_load(group->service.engine);
   announce(own, group);
   pthread_join(signal_thread, NULL);
   drain(own, group);

@@ -1,13 +1,17 @@
 #include "worker/engine/engine.h"
 
 #include "worker/base/thread.h"
+#include "worker/engine/load_log.h"
 #include "worker/engine/step_timer.h"
 #include "worker/schedule/scheduler.h"
+
+static const double LOAD_LOG_PERIOD_S = 10;
 
 struct engine {
   struct rank *rank;
   struct control *control;
   pthread_t thread;
+  struct load_log *load_log; // May be NULL.
 
   // The loop's own.
   struct scheduler *scheduler;
@@ -129,7 +133,16 @@ struct engine *engine_start(struct rank *rank, struct control *control,
   return engine;
 }
 
+static struct engine_load read_load(void *engine) {
+  return engine_load(engine);
+}
+
+void engine_log_load(struct engine *engine) {
+  engine->load_log = load_log_start(read_load, engine, LOAD_LOG_PERIOD_S);
+}
+
 void engine_stop(struct engine *engine) {
+  if (engine->load_log) load_log_stop(engine->load_log);
   pthread_mutex_lock(&engine->lock);
   engine->draining = engine->stopping = true;
   pthread_cond_broadcast(&engine->changed);
@@ -201,7 +214,9 @@ struct engine_load engine_load(struct engine *engine) {
                              .kv_tokens_total = (uint64_t)engine->options.page_count * PAGE_TOKENS,
                              .kv_tokens_used = (uint64_t)engine->load.held_pages * PAGE_TOKENS,
                              .steps = engine->steps,
-                             .preemptions = engine->load.preemptions};
+                             .preemptions = engine->load.preemptions,
+                             .prefilled_tokens = engine->load.prefilled_tokens,
+                             .generated_tokens = engine->shown_meter.generated_tokens};
   pthread_mutex_unlock(&engine->lock);
   return load;
 }

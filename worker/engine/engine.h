@@ -19,7 +19,7 @@ struct engine_load {
   bool is_draining;
   int running_requests, waiting_requests, max_running_requests, max_waiting_requests;
   uint64_t kv_tokens_total, kv_tokens_used;
-  uint64_t steps, preemptions;
+  uint64_t steps, preemptions, prefilled_tokens, generated_tokens; // So far.
 };
 
 // What one rank has done in all steps so far.
@@ -33,6 +33,9 @@ struct engine;
 // Starts the loop on a thread of its own, which uses `rank` and `control` until it is stopped.
 struct engine *engine_start(struct rank *rank, struct control *control,
                             struct engine_options options);
+
+// From now on, logs the load every ten seconds while there is any. Call it at most once.
+void engine_log_load(struct engine *engine);
 
 // Finishes the steps in flight, cancels all requests, and frees the engine.
 void engine_stop(struct engine *engine);

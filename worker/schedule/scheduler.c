@@ -22,7 +22,7 @@ struct scheduler {
   struct sequences running, waiting; // Oldest first.
   int waiting_count, deferred_count;
   struct ARRAY_OF(int) free_slots;
-  uint64_t arrivals, planned_steps, accepted_steps, preemptions;
+  uint64_t arrivals, planned_steps, accepted_steps, preemptions, prefilled_tokens;
   struct claims claims[STEPS_IN_FLIGHT];
 };
 
@@ -186,7 +186,7 @@ static struct sequence *first_unfinished(struct sequence *sequence) {
 static void plan_prompts(struct scheduler *scheduler, struct step_plan *plan) {
   const struct step_limits *limits = &scheduler->limits;
   int prompt_tokens = plan->rows.count ? limits->mixed_prompt_tokens : limits->prompt_tokens;
-  size_t max_tokens = plan->tokens.count + (size_t)prompt_tokens;
+  size_t decode_tokens = plan->tokens.count, max_tokens = decode_tokens + (size_t)prompt_tokens;
   struct sequence *unfinished = first_unfinished(TAILQ_FIRST(&scheduler->running));
   struct sequence *queued = TAILQ_FIRST(&scheduler->waiting);
   scheduler->deferred_count = 0;
@@ -202,6 +202,7 @@ static void plan_prompts(struct scheduler *scheduler, struct step_plan *plan) {
     if (sequence->state == SEQUENCE_RUNNING)
       plan_row(scheduler, plan, sequence, (int)(max_tokens - plan->tokens.count));
   }
+  scheduler->prefilled_tokens += plan->tokens.count - decode_tokens;
 }
 
 struct step_order scheduler_decide(struct scheduler *scheduler, struct step_plan *plan) {
@@ -262,6 +263,7 @@ struct scheduler_load scheduler_load(const struct scheduler *scheduler) {
       .deferred_count = scheduler->deferred_count,
       .held_pages = scheduler->page_count - kv_pool_available(scheduler->pool),
       .preemptions = scheduler->preemptions,
+      .prefilled_tokens = scheduler->prefilled_tokens,
   };
 }
 

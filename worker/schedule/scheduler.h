@@ -22,7 +22,7 @@ struct scheduler_load {
   int running_count, waiting_count;
   int deferred_count; // Those of the waiting for which a slot is kept.
   int held_pages;
-  uint64_t preemptions; // So far.
+  uint64_t preemptions, prefilled_tokens; // So far.
 };
 
 struct scheduler;
