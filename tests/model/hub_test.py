@@ -7,7 +7,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.hub import COMMIT, INDEX, MODEL, SINGLE, WANTED, WEIGHTS, contents, etag_of
+from tests.support.client import wait_until
+from tests.support.hub import (
+    COMMIT,
+    INDEX,
+    MODEL,
+    SINGLE,
+    WANTED,
+    WEIGHTS,
+    contents,
+    etag_of,
+    outcome,
+)
 
 
 def test_downloads_only_what_is_needed_into_the_shared_layout(hub):
@@ -153,6 +164,63 @@ def test_processes_share_one_download(hub):
         folders = list(pool.map(lambda _: contents(hub.resolve()), range(4)))
     assert folders == [WANTED] * 4
     assert len(hub.storage_requests) == 1
+
+
+def partial_files(hub):
+    return [*hub.cached.glob(f"blobs/{etag_of(SINGLE, WEIGHTS)}*.incomplete")]
+
+
+def start_paused(hub, fault="pause"):
+    """A download that has stored 1000 bytes of the weights, and whose lock keeps nobody out."""
+    hub.faults = [fault]
+    process = hub.start()
+    wait_until(lambda: any(path.stat().st_size == 1000 for path in partial_files(hub)))
+    for lock in hub.home.glob("hub/.locks/*/*.lock"):
+        lock.unlink()
+    return process
+
+
+def test_without_locks_a_rival_that_starts_afresh_spoils_nothing(hub):
+    first = start_paused(hub)
+    hub.faults = ["corrupt", "expired"]
+    hub.expect_error(1, "HTTP status 403")
+    hub.unpausing.set()
+    assert outcome(first).returncode == 0
+    assert contents(hub.cached / "snapshots" / COMMIT) == WANTED
+    assert not partial_files(hub)
+
+
+@pytest.mark.parametrize("fault", ["pause", "pause, then corrupt"])
+def test_without_locks_a_late_rival_leaves_the_finished_file_alone(hub, fault):
+    late = start_paused(hub, fault)
+    folder = hub.resolve()
+    finished = (folder / SINGLE).stat()
+    hub.unpausing.set()
+    assert outcome(late).returncode == 0
+    assert contents(folder) == WANTED
+    now = (folder / SINGLE).stat()
+    assert (now.st_ino, now.st_mtime_ns) == (finished.st_ino, finished.st_mtime_ns)
+    assert not partial_files(hub)
+
+
+def test_a_killed_download_is_resumed_and_leaves_nothing_behind(hub):
+    killed = start_paused(hub)
+    killed.kill()
+    outcome(killed)
+    assert contents(hub.resolve()) == WANTED
+    assert hub.ranges() == [None, "bytes=1000-"]
+    assert not partial_files(hub)
+
+
+def test_runs_that_fail_do_not_fill_the_disk(hub):
+    for faults in [["cut", "expired"], ["expired"], ["expired"]]:
+        hub.faults = faults
+        hub.expect_error(1, "HTTP status 403")
+    (left,) = partial_files(hub)
+    os.utime(left, (time.time() - 3600,) * 2)
+    hub.faults = ["cut", "expired"]
+    hub.expect_error(1, "HTTP status 403")
+    assert [path.read_bytes() for path in partial_files(hub)] == [WEIGHTS[:2000]]
 
 
 def test_models_that_cannot_be_served_are_explained(hub):

@@ -89,7 +89,11 @@ class StorageHandler(Handler):
         if fault == "expired":
             return self.reply(403, {}, b"expired")
         data = {"corrupt": data[::-1], "long": data + b"more"}.get(fault, data)
-        self.reply(status, headers, data, 1000 if fault in ("cut", "stall") else None)
+        is_paused = fault in ("pause", "pause, then corrupt")
+        self.reply(status, headers, data, 1000 if is_paused or fault in ("cut", "stall") else None)
+        if is_paused:
+            hub.unpausing.wait()
+            self.wfile.write(data[1000:] if fault == "pause" else data[:999:-1])
         if fault == "stall":
             hub.closing.wait()
 
@@ -101,7 +105,7 @@ class Hub:
         self.files, self.refs = WANTED | UNWANTED, {"main": COMMIT}
         self.token = self.etag = None
         self.refusals, self.faults, self.hub_requests, self.storage_requests = [], [], [], []
-        self.servers, self.closing = [], threading.Event()
+        self.servers, self.closing, self.unpausing = [], threading.Event(), threading.Event()
         self.endpoint, self.storage = self.serve(HubHandler), self.serve(StorageHandler)
 
     def serve(self, handler):
@@ -113,21 +117,25 @@ class Hub:
 
     def close(self):
         self.closing.set()
+        self.unpausing.set()
         for server in self.servers:
             server.shutdown()
             server.server_close()
 
-    def run(self, model=MODEL, files="config tokenizer weights", **variables):
+    def start(self, model=MODEL, files="config tokenizer weights", **variables):
         program = Path(os.environ["LOCKSTEP_BINARY"]).absolute().parent / "tests/model/resolve"
         defaults = {"HOME": self.folder, "HF_HOME": self.home, "HF_ENDPOINT": self.endpoint + "/"}
-        return subprocess.run(
+        return subprocess.Popen(
             [program, model, *files.split()],
             env=defaults | variables,
             cwd=self.folder,
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             text=True,
-            timeout=60,
         )
+
+    def run(self, *arguments, **variables):
+        return outcome(self.start(*arguments, **variables))
 
     def resolve(self, *arguments, **variables):
         result = self.run(*arguments, **variables)
@@ -141,6 +149,14 @@ class Hub:
 
     def ranges(self):
         return [headers["Range"] for headers in self.storage_requests]
+
+
+def outcome(process):
+    try:
+        output = process.communicate(timeout=60)
+    finally:
+        process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, *output)
 
 
 def contents(folder):

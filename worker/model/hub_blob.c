@@ -14,12 +14,13 @@
 #include "worker/base/memory.h"
 #include "worker/base/numbers.h"
 #include "worker/base/progress.h"
+#include "worker/model/hub_partial.h"
 
 enum {
   SHA1_DIGITS = 40,
   SHA256_DIGITS = 64,
-  REHASH_BYTES = 64 << 10,
-  LOCK_PATIENCE_S = 900, // For a holder that shows no progress; longer than its own retries.
+  COPY_BYTES = 64 << 10,
+  PATIENCE_S = 900, // For another download that shows no progress; longer than its own retries.
 };
 
 static const double LOCK_POLL_S = 0.05;
@@ -36,16 +37,12 @@ struct download {
   uint64_t resumed_bytes;
 };
 
-static uint64_t size_on_disk(const char *path) {
-  struct stat status;
-  return stat(path, &status) == 0 ? (uint64_t)status.st_size : 0;
-}
-
 static bool is_done(const struct download *download) {
-  return access(download->path, F_OK) == 0 && size_on_disk(download->path) == download->size_bytes;
+  struct stat status;
+  return stat(download->path, &status) == 0 && (uint64_t)status.st_size == download->size_bytes;
 }
 
-// A file system without locks is no error: rival downloads write the same bytes to the same places.
+// The lock only spares the network, so a file system without locks is no error.
 static bool wait_for_lock(const struct download *download, int lock, struct error *error) {
   struct progress progress = progress_start(download->label, download->size_bytes);
   uint64_t seen_bytes = 0;
@@ -53,16 +50,17 @@ static bool wait_for_lock(const struct download *download, int lock, struct erro
   bool patient = true;
   while (patient && flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     clock_sleep_s(LOCK_POLL_S);
-    uint64_t bytes = size_on_disk(download->partial_path);
+    uint64_t bytes;
+    free(hub_partial_longest(download->path, &bytes));
     if (bytes != seen_bytes) seen_s = clock_now_s();
     seen_bytes = bytes;
     progress_show(&progress, bytes);
-    patient = clock_now_s() - seen_s < LOCK_PATIENCE_S;
+    patient = clock_now_s() - seen_s < PATIENCE_S;
   }
   progress_finish(&progress);
   return patient ||
          error_failure(error, "another process has held %s for %d s; wait for it or end it",
-                       download->lock_path, LOCK_PATIENCE_S);
+                       download->lock_path, PATIENCE_S);
 }
 
 // The hub's ETag is the SHA-256 of a large file, and Git's id of a small one.
@@ -88,18 +86,40 @@ static bool hash_matches(struct download *download) {
   return strcmp(digits, download->etag) == 0;
 }
 
-// Takes up what an earlier run left in the partial file.
-static void resume(struct download *download) {
-  start_hash(download);
-  char block[REHASH_BYTES];
-  download->resumed_bytes = 0;
-  for (;;) {
-    ssize_t size = pread(download->descriptor, block, sizeof block, (off_t)download->resumed_bytes);
-    if (size <= 0) break;
-    EVP_DigestUpdate(download->hash, block, (size_t)size);
-    download->resumed_bytes += (uint64_t)size;
+// Adds to the partial file and its hash, at sink.held_bytes.
+static bool append(struct download *download, const char *data, size_t size, struct error *error) {
+  for (size_t done = 0; done < size;) {
+    off_t offset = (off_t)(download->sink.held_bytes + done);
+    ssize_t written = pwrite(download->descriptor, data + done, size - done, offset);
+    if (written < 0 && errno != EINTR) return hub_cache_cannot_write(download->partial_path, error);
+    done += (size_t)MAX(written, 0);
   }
-  download->sink.held_bytes = download->resumed_bytes;
+  EVP_DigestUpdate(download->hash, data, size);
+  return true;
+}
+
+// Copies what the furthest other download has, since there is no telling whether it still runs.
+static bool resume(struct download *download, struct error *error) {
+  uint64_t size_bytes;
+  char *path = hub_partial_longest(download->path, &size_bytes);
+  FILE *stream = path ? fopen(path, "rbe") : NULL;
+  free(path);
+  if (!stream) return true;
+  char block[COPY_BYTES];
+  bool ok = true;
+  for (size_t size; ok && (size = fread(block, 1, sizeof block, stream)) > 0;) {
+    ok = append(download, block, size, error);
+    download->resumed_bytes = download->sink.held_bytes += size;
+  }
+  fclose(stream);
+  return ok;
+}
+
+static bool start_afresh(struct download *download, struct error *error) {
+  start_hash(download);
+  download->resumed_bytes = download->sink.held_bytes = 0;
+  return ftruncate(download->descriptor, 0) == 0 ||
+         hub_cache_cannot_write(download->partial_path, error);
 }
 
 static bool store(void *context, const char *data, size_t size, struct error *error) {
@@ -108,15 +128,8 @@ static bool store(void *context, const char *data, size_t size, struct error *er
   if (size > download->size_bytes - offset)
     return error_failure(error, "the server sent more than the %" PRIu64 " bytes that it announced",
                          download->size_bytes);
-  for (size_t done = 0; done < size;) {
-    ssize_t written =
-        pwrite(download->descriptor, data + done, size - done, (off_t)(offset + done));
-    if (written < 0 && errno != EINTR) return hub_cache_cannot_write(download->partial_path, error);
-    done += (size_t)MAX(written, 0);
-  }
-  EVP_DigestUpdate(download->hash, data, size);
   progress_show(&download->progress, offset + size - download->resumed_bytes);
-  return true;
+  return append(download, data, size, error);
 }
 
 static bool receive_rest(struct download *download, struct http *http, struct error *error) {
@@ -138,14 +151,36 @@ static bool receive_rest(struct download *download, struct http *http, struct er
 
 // If the fault may lie in what was resumed, starts afresh once.
 static bool receive_verified(struct download *download, struct http *http, struct error *error) {
+  bool was_resumed;
   do {
-    resume(download);
     if (!receive_rest(download, http, error)) return false;
     if (download->sink.held_bytes == download->size_bytes && hash_matches(download)) return true;
-    if (ftruncate(download->descriptor, 0) != 0)
-      return hub_cache_cannot_write(download->partial_path, error);
-  } while (download->resumed_bytes > 0);
+    was_resumed = download->resumed_bytes > 0;
+    if (!start_afresh(download, error)) return false;
+  } while (was_resumed);
   return error_failure(error, "what arrived does not have the hash %s; try again", download->etag);
+}
+
+// A blob is never hashed again, so its name must not reach the disk before its contents. Unlike
+// rename, link leaves a rival's blob in place, which another host may be reading by now.
+static bool publish(const struct download *download, struct error *error) {
+  return (fdatasync(download->descriptor) == 0 &&
+          (link(download->partial_path, download->path) == 0 || is_done(download) ||
+           rename(download->partial_path, download->path) == 0)) ||
+         hub_cache_cannot_write(download->path, error);
+}
+
+static bool fill_partial(struct download *download, struct http *http, struct error *error) {
+  struct stat created;
+  if (fstat(download->descriptor, &created) != 0)
+    return hub_cache_cannot_write(download->partial_path, error);
+  start_hash(download);
+  if (!resume(download, error)) return false;
+  hub_partial_remove_idle(download->path,
+                          (struct timespec){.tv_sec = created.st_mtim.tv_sec - PATIENCE_S});
+  if (!receive_verified(download, http, error) || !publish(download, error)) return false;
+  hub_partial_remove_idle(download->path, created.st_mtim);
+  return true;
 }
 
 static bool download_locked(struct download *download, struct http *http, struct error *error) {
@@ -154,13 +189,12 @@ static bool download_locked(struct download *download, struct http *http, struct
   download->hash = EVP_MD_CTX_new();
   if (!download->hash) fatal("out of memory");
   download->sink = (struct http_sink){.write = store, .context = download};
-  bool ok = receive_verified(download, http, error);
-  // A blob is never hashed again, so its name must not reach the disk before its contents.
-  if (ok && (fdatasync(download->descriptor) != 0 ||
-             (rename(download->partial_path, download->path) != 0 && !is_done(download))))
-    ok = hub_cache_cannot_write(download->path, error);
+  // A rival that has finished makes up for any failure.
+  bool ok = fill_partial(download, http, error) || is_done(download);
   EVP_MD_CTX_free(download->hash);
   close(download->descriptor);
+  bool has_news = !ok && download->sink.held_bytes > download->resumed_bytes;
+  if (!has_news) unlink(download->partial_path);
   return ok;
 }
 
@@ -184,9 +218,9 @@ bool hub_blob_fetch(const struct hub_cache *cache, struct http *http, const char
       .label = label,
       .size_bytes = described->size_bytes,
       .path = string_format("%s/blobs/%s", cache->folder, etag),
-      .partial_path = string_format("%s/blobs/%s.incomplete", cache->folder, etag),
       .lock_path = string_format("%s/%s.lock", cache->locks, etag),
   };
+  download.partial_path = hub_partial_fresh_path(download.path);
   bool ok = is_done(&download) || download_once(&download, http, error);
   free(download.path);
   free(download.partial_path);
