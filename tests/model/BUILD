@@ -22,10 +22,3 @@ cc_library(
     )
     for source in glob(["*_test.c"])
 ]
-
-cc_binary(
-    name = "resolve",
-    testonly = True,
-    srcs = ["resolve.c"],
-    deps = ["//worker/model"],
-)

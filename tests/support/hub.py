@@ -123,7 +123,7 @@ class Hub:
             server.server_close()
 
     def start(self, model=MODEL, files="config tokenizer weights", **variables):
-        program = Path(os.environ["LOCKSTEP_BINARY"]).absolute().parent / "tests/model/resolve"
+        program = Path(os.environ["LOCKSTEP_BINARY"]).absolute().parent / "tests/hub/resolve"
         defaults = {"HOME": self.folder, "HF_HOME": self.home, "HF_ENDPOINT": self.endpoint + "/"}
         return subprocess.Popen(
             [program, model, *files.split()],

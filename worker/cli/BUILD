@@ -15,6 +15,7 @@ cc_library(
         "//worker/base",
         "//worker/control",
         "//worker/engine",
+        "//worker/hub",
         "//worker/model",
         "//worker/rank",
         "//worker/request",

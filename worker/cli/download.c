@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "worker/cli/options.h"
-#include "worker/model/hub.h"
+#include "worker/hub/hub.h"
 
 static const struct option OPTIONS[] = {{"--model", "M", OPTION_TEXT, 0, 0, 0, "a hub name"}};
 

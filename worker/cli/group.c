@@ -14,8 +14,8 @@
 #include "worker/base/utf8.h"
 #include "worker/cli/sizing.h"
 #include "worker/engine/follower.h"
+#include "worker/hub/hub.h"
 #include "worker/model/fingerprint.h"
-#include "worker/model/hub.h"
 
 // What each rank tells the leader once it is ready for its KV cache.
 struct report {

@@ -1,7 +1,7 @@
 // lockstep tokenize
 #include "worker/base/file.h"
 #include "worker/cli/options.h"
-#include "worker/model/hub.h"
+#include "worker/hub/hub.h"
 #include "worker/text/tokenizer.h"
 
 #define MAX_INPUT_BYTES GIB

@@ -2,7 +2,7 @@ PUBLIC_HEADERS = [
     "checkpoint.h",
     "config.h",
     "fingerprint.h",
-    "hub.h",
+    "layout.h",
     "shard.h",
 ]
 
@@ -19,12 +19,11 @@ cc_library(
     visibility = [
         "//tests:__subpackages__",
         "//worker/cli:__pkg__",
+        "//worker/hub:__pkg__",
         "//worker/rank:__pkg__",
     ],
     deps = [
         "//worker/base",
-        "@system//:crypto",
-        "@system//:curl",
         "@system//:jansson",
     ],
 )

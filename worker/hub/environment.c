@@ -1,4 +1,4 @@
-#include "worker/model/hub_environment.h"
+#include "worker/hub/environment.h"
 
 #include <pwd.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "worker/model/hub_partial.h"
+#include "worker/hub/partial.h"
 
 #include <dirent.h>
 #include <inttypes.h>

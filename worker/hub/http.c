@@ -1,4 +1,4 @@
-#include "worker/model/http.h"
+#include "worker/hub/http.h"
 
 #include <curl/curl.h>
 #include <inttypes.h>

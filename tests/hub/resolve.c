@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "worker/model/hub.h"
+#include "worker/hub/hub.h"
 
 int main(int count, char **arguments) {
   ASSERT(count >= 2);

@@ -1,12 +1,12 @@
-#include "worker/model/hub.h"
+#include "worker/hub/hub.h"
 
 #include <errno.h>
 #include <sys/stat.h>
 
 #include "worker/base/numbers.h"
+#include "worker/hub/blob.h"
+#include "worker/hub/environment.h"
 #include "worker/model/config.h"
-#include "worker/model/hub_blob.h"
-#include "worker/model/hub_environment.h"
 #include "worker/model/layout.h"
 
 #define TOKENIZER_FILE "tokenizer.json"

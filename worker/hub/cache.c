@@ -1,4 +1,4 @@
-#include "worker/model/hub_cache.h"
+#include "worker/hub/cache.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 // Downloads one file's contents into the cache: once among processes, resumed, and verified.
 #pragma once
 
-#include "worker/model/http.h"
-#include "worker/model/hub_cache.h"
+#include "worker/hub/cache.h"
+#include "worker/hub/http.h"
 
 // Makes sure that the cache has the blob at `url`, which a HEAD request has `described`. The
 // `label` names it in the progress bar.

@@ -1,4 +1,4 @@
-#include "worker/model/hub_blob.h"
+#include "worker/hub/blob.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -14,7 +14,7 @@
 #include "worker/base/memory.h"
 #include "worker/base/numbers.h"
 #include "worker/base/progress.h"
-#include "worker/model/hub_partial.h"
+#include "worker/hub/partial.h"
 
 enum {
   SHA1_DIGITS = 40,

@@ -1,0 +1,6 @@
+cc_binary(
+    name = "resolve",
+    testonly = True,
+    srcs = ["resolve.c"],
+    deps = ["//worker/hub"],
+)
