@@ -1,6 +1,6 @@
 cc_binary(
     name = "lockstep",
-    srcs = ["tools/older_glibc.c"],
+    srcs = ["tools/packaging/older_glibc.c"],
     visibility = ["//tests:__subpackages__"],
     deps = [
         "//worker/base",

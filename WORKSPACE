@@ -1,7 +1,7 @@
 workspace(name = "lockstep")
 
-load("//tools/bazel_rules:cuda_toolkit.bzl", "cuda_toolkit")
-load("//tools/bazel_rules:system_libraries.bzl", "system_libraries")
+load("//tools/build:cuda_toolkit.bzl", "cuda_toolkit")
+load("//tools/build:system_libraries.bzl", "system_libraries")
 
 cuda_toolkit(name = "cuda")
 

@@ -1,4 +1,4 @@
-load("//tools/bazel_rules:proto.bzl", "proto_c_library", "proto_descriptor_library")
+load("//tools/build:proto.bzl", "proto_c_library", "proto_descriptor_library")
 
 package(default_visibility = [
     "//tests:__subpackages__",

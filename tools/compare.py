@@ -9,12 +9,12 @@ import argparse
 from pathlib import Path
 from typing import NamedTuple
 
-import peer
 import torch
+from bench import yardstick
+from bench.program import Failure
+from bench.report import Report
+from bench.shapes import SHAPES, bench
 from matplotlib.figure import Figure
-from program import Failure
-from report import Report
-from shapes import SHAPES, bench
 
 
 class Row(NamedTuple):
@@ -57,9 +57,9 @@ def time_lockstep(row: Row) -> list[Timing]:
     return [Timing(*(line[field] for field in Timing._fields)) for line in lines]
 
 
-def time_peer(row: Row, mode: str) -> float:
+def time_pytorch(row: Row, mode: str) -> float:
     shape = SHAPES[row.model].shard(row.shard_of)
-    return peer.step_ms(shape, mode, row.batch, row.context, row.prefill)
+    return yardstick.step_ms(shape, mode, row.batch, row.context, row.prefill)
 
 
 def draw(ratios: dict[str, float], device: str, path: Path) -> None:
@@ -86,7 +86,7 @@ def main() -> None:
 
     report.heading("row", "Lockstep ms", "compiled ms", "ratio", "of read bandwidth", "read GB/s")
     for row in (row for row in AGAINST_COMPILED if options.only in row.label()):
-        ours, theirs_ms = time_lockstep(row)[0], time_peer(row, "compiled")
+        ours, theirs_ms = time_lockstep(row)[0], time_pytorch(row, "compiled")
         ratio = ratios[row.label()] = theirs_ms / ours.step_ms
         share = "" if row.prefill else f"{ours.bandwidth_share:.1%}"
         times = (f"{value:.3f}" for value in (ours.step_ms, theirs_ms, ratio))
@@ -96,7 +96,7 @@ def main() -> None:
     report.heading("ms a step", "Lockstep", "--no-graph", "eager in a graph", *SLOWER_MODES[1:])
     for row in (row for row in WHAT_GRAPHS_BUY if options.only in row.label()):
         times_ms = [timing.step_ms for timing in time_lockstep(row)]
-        times_ms += [time_peer(row, mode) for mode in SLOWER_MODES]
+        times_ms += [time_pytorch(row, mode) for mode in SLOWER_MODES]
         report.cells(row.label(), *(f"{value:.3f}" for value in times_ms))
 
 

@@ -7,9 +7,9 @@ It times one rank's shard with the collectives left out, and adds published all-
 import argparse
 from pathlib import Path
 
-from program import Failure
-from report import Report
-from shapes import SHAPES, Shape, bench, run_on
+from bench.program import Failure
+from bench.report import Report
+from bench.shapes import SHAPES, Shape, bench, run_on
 
 MODELS = {name: SHAPES[name] for name in ["Llama-3.1-8B", "Llama-3.1-70B", "Llama-3.1-405B"]}
 SIZES = [2, 4, 8, 16]

@@ -1,4 +1,4 @@
-load("//tools/bazel_rules:cuda.bzl", "cuda_objects", "if_cuda")
+load("//tools/build:cuda.bzl", "cuda_objects", "if_cuda")
 
 cuda_objects(
     name = "peer_probe",

@@ -1,4 +1,4 @@
-load("//tools/bazel_rules:cuda.bzl", "if_cuda")
+load("//tools/build:cuda.bzl", "if_cuda")
 
 cc_library(
     name = "twins",

@@ -16,7 +16,7 @@ class Failure(Exception):
 
 def binary() -> str:
     """An absolute path, so that other hosts find it on a shared file system."""
-    name = os.environ.get("LOCKSTEP_BINARY") or Path(__file__).parents[1] / "bazel-bin/lockstep"
+    name = os.environ.get("LOCKSTEP_BINARY") or Path(__file__).parents[2] / "bazel-bin/lockstep"
     found = shutil.which(str(name))
     if not found:
         raise Failure(f"{name} is not a program; build it, or set LOCKSTEP_BINARY")

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from program import run_json
+from bench.program import run_json
 
 
 class Shape(NamedTuple):

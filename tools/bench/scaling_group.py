@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from program import Failure, run_json
+from bench.program import Failure, run_json
 
 POLL_S = 0.05
 EXIT_TIMEOUT_S = 60

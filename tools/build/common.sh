@@ -1,8 +1,8 @@
 # shellcheck shell=bash disable=SC2034
-# Sourced by the scripts in this folder: where things are, and how to ask Bazel.
+# Sourced by the scripts in tools/: where things are, and how to ask Bazel.
 set -euo pipefail
 
-root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/lockstep
 venv=$cache/venv
 lockstep=$root/bazel-bin/lockstep

@@ -11,9 +11,10 @@ import time
 from collections.abc import Callable
 
 import torch
-from shapes import Shape
 from torch import Tensor
 from torch.nn import functional
+
+from bench.shapes import Shape
 
 
 def noise(*size: int, std: float = 0.02) -> Tensor:

@@ -1,0 +1,1 @@
+"""What tools/compare.py, tools/projection.py and tools/scaling are made of."""
