@@ -274,14 +274,14 @@ static void check_progress(struct simulation *simulation) {
 }
 
 // Prompts may hold up running streams by no more than their share of a step.
-static void check_prompt_share(struct simulation *simulation) {
+static void check_prefill_share(struct simulation *simulation) {
   const struct step_plan *plan = &simulation->plan;
   int decodes = 0, single_rows = 0;
   for (size_t i = 0; i < plan->tokens.count; i++) decodes += plan->tokens.items[i] == NO_TOKEN;
   for (size_t i = 0; i < plan->rows.count; i++) single_rows += plan->rows.items[i].token_count == 1;
   int chunk_tokens = (int)plan->tokens.count - single_rows;
   const struct step_limits *limits = &simulation->limits;
-  assert_in_range(chunk_tokens, 0, decodes ? limits->mixed_prompt_tokens : limits->prompt_tokens);
+  assert_in_range(chunk_tokens, 0, decodes ? limits->mixed_prefill_tokens : limits->prefill_tokens);
   simulation->counts->mixed_steps += decodes && chunk_tokens;
 }
 
@@ -343,7 +343,7 @@ static void turn(struct simulation *simulation) {
   follow_plan(simulation);
   check_deferred(simulation);
   check_progress(simulation);
-  check_prompt_share(simulation);
+  check_prefill_share(simulation);
   check_pages(simulation);
   check_load(simulation);
   assert_true(order.launches || order.collects || !simulation->clients.count);
@@ -356,9 +356,9 @@ static struct simulation start(uint64_t seed, struct counts *counts) {
   struct simulation simulation = {.traffic = traffic_start(seed), .counts = counts};
   struct traffic *traffic = &simulation.traffic;
   int slot_count = traffic_between(traffic, 1, 12);
-  int prompt_tokens = traffic_between(traffic, 1, traffic_one_in(traffic, 3) ? 8 : 128);
+  int prefill_tokens = traffic_between(traffic, 1, traffic_one_in(traffic, 3) ? 8 : 128);
   simulation.max_context = traffic_between(traffic, 2 * PAGE_TOKENS, TRAFFIC_MAX_CONTEXT);
-  struct step_limits limits = step_limits_for(slot_count, simulation.max_context, prompt_tokens);
+  struct step_limits limits = step_limits_for(slot_count, simulation.max_context, prefill_tokens);
   // Toy prompts are too short to reach the real limits on outputs and pages.
   limits.output_count = slot_count + traffic_between(traffic, 1, 16);
   if (traffic_one_in(traffic, 2)) limits.page_count = slot_count + limits.pages_per_slot;

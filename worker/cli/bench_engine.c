@@ -139,7 +139,7 @@ static bool time_decode(struct bench *bench, const char *mode, int batch, int co
   int prompt_sum = 0;
   for (int i = batch - 1; i >= 0; i--) {
     bool is_last = i == batch - 1;
-    int length = MAX(last_prompt - prompt_sum / bench->group->limits.mixed_prompt_tokens, 1);
+    int length = MAX(last_prompt - prompt_sum / bench->group->limits.mixed_prefill_tokens, 1);
     requests[i] = request_create(is_last ? on_own_token : on_other_token, &watch);
     workload_add_prompt(&requests[i]->prompt, length, service->config->vocab_size);
     requests[i]->max_tokens = is_last ? WARM_STEPS + steps : service->max_context - length;

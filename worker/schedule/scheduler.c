@@ -183,10 +183,10 @@ static struct sequence *first_unfinished(struct sequence *sequence) {
 }
 
 // Gives what is left of the step to the oldest prompts, whether they have started or not.
-static void plan_prompts(struct scheduler *scheduler, struct step_plan *plan) {
+static void plan_prefills(struct scheduler *scheduler, struct step_plan *plan) {
   const struct step_limits *limits = &scheduler->limits;
-  int prompt_tokens = plan->rows.count ? limits->mixed_prompt_tokens : limits->prompt_tokens;
-  size_t decode_tokens = plan->tokens.count, max_tokens = decode_tokens + (size_t)prompt_tokens;
+  int prefill_tokens = plan->rows.count ? limits->mixed_prefill_tokens : limits->prefill_tokens;
+  size_t decode_tokens = plan->tokens.count, max_tokens = decode_tokens + (size_t)prefill_tokens;
   struct sequence *unfinished = first_unfinished(TAILQ_FIRST(&scheduler->running));
   struct sequence *queued = TAILQ_FIRST(&scheduler->waiting);
   scheduler->deferred_count = 0;
@@ -213,7 +213,7 @@ struct step_order scheduler_decide(struct scheduler *scheduler, struct step_plan
   plan->number = scheduler->planned_steps;
   if (!scheduler->has_stopped) {
     plan_decodes(scheduler, plan);
-    plan_prompts(scheduler, plan);
+    plan_prefills(scheduler, plan);
   }
   bool launches = plan->rows.count > 0;
   scheduler->planned_steps += launches;

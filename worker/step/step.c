@@ -6,16 +6,16 @@
 enum { SCORING_OUTPUTS = 128 };
 enum { MIXED_STEP_DIVISOR = 4 };
 
-struct step_limits step_limits_for(int slot_count, int max_context, int prompt_tokens) {
+struct step_limits step_limits_for(int slot_count, int max_context, int prefill_tokens) {
   int pages_per_slot = CEIL_DIV(max_context, PAGE_TOKENS);
   return (struct step_limits){
       .slot_count = slot_count,
       .pages_per_slot = pages_per_slot,
-      .token_count = slot_count + prompt_tokens,
+      .token_count = slot_count + prefill_tokens,
       .output_count = slot_count + SCORING_OUTPUTS,
-      .page_count = slot_count + pages_per_slot + prompt_tokens,
-      .prompt_tokens = prompt_tokens,
-      .mixed_prompt_tokens = CEIL_DIV(prompt_tokens, MIXED_STEP_DIVISOR),
+      .page_count = slot_count + pages_per_slot + prefill_tokens,
+      .prefill_tokens = prefill_tokens,
+      .mixed_prefill_tokens = CEIL_DIV(prefill_tokens, MIXED_STEP_DIVISOR),
   };
 }
 

@@ -14,7 +14,7 @@ struct step_limits {
   int pages_per_slot;
   int token_count, output_count, page_count;
   // Of prompts, in a step of their own and beside decodes, whose streams must keep flowing.
-  int prompt_tokens, mixed_prompt_tokens;
+  int prefill_tokens, mixed_prefill_tokens;
 };
 
 // Gives a slot to a new or resumed sequence.
@@ -75,9 +75,9 @@ struct step_result {
   int output_count;
 };
 
-// Limits for `slot_count` sequences of up to `max_context` tokens, with up to `prompt_tokens` of
+// Limits for `slot_count` sequences of up to `max_context` tokens, with up to `prefill_tokens` of
 // their prompts in a step.
-struct step_limits step_limits_for(int slot_count, int max_context, int prompt_tokens);
+struct step_limits step_limits_for(int slot_count, int max_context, int prefill_tokens);
 
 // Empties a plan but keeps its memory.
 void step_plan_clear(struct step_plan *plan);
