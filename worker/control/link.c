@@ -88,12 +88,13 @@ ControlMessage *link_receive(struct link *link, enum lane lane) {
 }
 
 void link_send_to_all(struct control *control, const ControlMessage *message) {
-  for (int rank = 0; rank < control->options.rank_count; rank++) {
-    pthread_mutex_lock(&control->lock);
-    struct rpc_call *call = control->links[rank].call;
-    pthread_mutex_unlock(&control->lock);
-    if (call) rpc_call_send(call, message);
-  }
+  struct rpc_call *calls[CONTROL_MAX_RANKS];
+  size_t count = 0;
+  pthread_mutex_lock(&control->lock);
+  for (int rank = 0; rank < control->options.rank_count; rank++)
+    if (control->links[rank].call) calls[count++] = control->links[rank].call;
+  pthread_mutex_unlock(&control->lock);
+  rpc_call_send_to_all(calls, count, message);
 }
 
 void link_send_empty_to_all(struct control *control, Lockstep__Control__Message__KindCase kind) {

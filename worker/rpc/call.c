@@ -57,14 +57,25 @@ static void flush(struct rpc_call *call) {
   grpc_slice_unref(why);
 }
 
-void rpc_call_send(struct rpc_call *call, const void *message) {
-  grpc_byte_buffer *buffer = rpc_message_pack(message);
+static void send_packed(struct rpc_call *call, grpc_byte_buffer *buffer) {
   pthread_mutex_lock(&call->lock);
   bool accepted = call->open && !call->finishing;
   if (accepted) array_push(&call->outbox, buffer);
   flush(call);
   pthread_mutex_unlock(&call->lock);
   if (!accepted) grpc_byte_buffer_destroy(buffer);
+}
+
+void rpc_call_send(struct rpc_call *call, const void *message) {
+  send_packed(call, rpc_message_pack(message));
+}
+
+// A copy of a buffer shares its bytes.
+void rpc_call_send_to_all(struct rpc_call *const *calls, size_t count, const void *message) {
+  if (count == 0) return;
+  grpc_byte_buffer *buffer = rpc_message_pack(message);
+  for (size_t i = 0; i < count; i++)
+    send_packed(calls[i], i + 1 < count ? grpc_byte_buffer_copy(buffer) : buffer);
 }
 
 bool rpc_call_is_sending(struct rpc_call *call) {

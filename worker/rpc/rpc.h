@@ -116,6 +116,8 @@ void rpc_call_release(struct rpc_call *call);
 
 // Packs and queues a protobuf-c message. It is dropped if the call has ended.
 void rpc_call_send(struct rpc_call *call, const void *message);
+// The same for several calls, with one packing.
+void rpc_call_send_to_all(struct rpc_call *const *calls, size_t count, const void *message);
 bool rpc_call_is_sending(struct rpc_call *call);
 // Ends a server's call, after what is queued. Only the first counts.
 void rpc_call_finish(struct rpc_call *call, enum rpc_code code, const char *format, ...)
