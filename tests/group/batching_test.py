@@ -61,6 +61,14 @@ def test_prompts_that_arrive_together_are_computed_once(model, reference):
         assert reference.shortfalls(prompt, each.ids).max() < 2e-4
 
 
+def test_reuse_can_be_turned_off(model, alone):
+    with Group(model, no_prefix_reuse=True, kv_tokens=traffic.TIGHT_KV_TOKENS) as group:
+        assert [cached_tokens(group.client, random_prompt(64)) for _ in range(2)] == [0, 0]
+        rush = traffic.rush(group.client, traffic.crowd(), lambda rush: rush.preemptions_seen)
+    assert_same(rush.completions, alone)
+    assert rush.prefix_hits() == 0
+
+
 def test_generated_tokens_are_reused_by_the_next_turn(client, reference):
     prompt = random_prompt(10)
     history = prompt + client.generate(prompt, max_tokens=60, ignore_eos=True, seed=1).ids

@@ -28,7 +28,7 @@ def test_every_command_has_an_example_and_suggests_its_own_options():
 def test_defaults_of_each_kind_are_shown():
     options = options_of(lockstep("serve", "--help").stdout)
     defaults = {"--device": "auto", "--listen": "127.0.0.1:50051", "--max-queue": 1024}
-    for name, default in {**defaults, "--drain-timeout": 25}.items():
+    for name, default in {**defaults, "--drain-timeout": 25, "--log-level": "info"}.items():
         assert options[name].endswith(f"(default: {default})")
     assert all(line.count("(default:") <= 1 for line in options.values())
 

@@ -233,6 +233,7 @@ struct group *group_start(const struct group_options *options, char **argv, stru
                                   .rank_count = options->rank_count,
                                   .page_count = capacity.page_count,
                                   .max_queue = options->max_queue,
+                                  .no_prefix_reuse = options->no_prefix_reuse,
                                   .replays_graphs = group->has_graphs};
   group->model_name = utf8_repair(name_model(group));
   group->service =

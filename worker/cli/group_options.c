@@ -4,13 +4,14 @@
 #include <stdio.h>
 
 #include "kernels/kernels.h"
+#include "worker/base/log.h"
 
 #define AT(field) offsetof(struct group_options, field)
 
 enum { MAX_PREFILL_TOKENS = 16384 };
 
 // Places in the table.
-enum { FIRST_CLUSTER_OPTION = 9, TEAM_OPTION_COUNT = 12 };
+enum { FIRST_CLUSTER_OPTION = 9, TEAM_OPTION_COUNT = 13 };
 
 static const struct option OPTIONS[] = {
     {"--tp", "N", OPTION_INTEGER, AT(rank_count), 1, CONTROL_MAX_RANKS,
@@ -36,6 +37,8 @@ static const struct option OPTIONS[] = {
      "join over TLS, with the same PEM certificate chain on every node"},
     {"--cluster-tls-key", "PATH", OPTION_TEXT, AT(cluster.tls.key_path), 0, 0,
      "and its private key, which only rank 0 reads"},
+    {"--log-level", "error|warning|info|debug", OPTION_CHOICE, AT(log_level), 0, 0,
+     "the least that every rank logs; debug adds a line for each request"},
     {"--model", "M", OPTION_TEXT, AT(model), 0, 0,
      "a Hugging Face checkpoint folder, or a hub name"},
     {"--served-model-name", "NAME", OPTION_TEXT, AT(served_model_name), 0, 0,
@@ -49,6 +52,8 @@ static const struct option OPTIONS[] = {
      "the size of the KV cache (default: what fits, up to four full batches)"},
     {"--prefill-tokens", "N", OPTION_INTEGER, AT(prefill_tokens), 1, MAX_PREFILL_TOKENS,
      "prompt tokens in a step; a quarter beside decodes (default: 4096, on the CPU 256)"},
+    {"--no-prefix-reuse", "", OPTION_FLAG, AT(no_prefix_reuse), 0, 0,
+     "share no KV between requests"},
     {"--no-graph", "", OPTION_FLAG, AT(no_graph), 0, 0, "launch every kernel eagerly"},
     {"--dump-graph", "PATH", OPTION_TEXT, AT(graph_dot_path), 0, 0,
      "draw rank 0's decode graph for Graphviz"},
@@ -65,6 +70,7 @@ struct option_set group_options_init(struct group_options *options) {
                                     .cluster = {.options = &OPTIONS[FIRST_CLUSTER_OPTION],
                                                 .variable = "LOCKSTEP_CLUSTER_TOKEN",
                                                 .tls.is_pinned = true},
+                                    .log_level = LOG_INFO,
                                     .max_batch = 256,
                                     .max_queue = 1024,
                                     .rank_timeout_s = 10,

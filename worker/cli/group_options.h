@@ -17,6 +17,8 @@ struct group_options {
   int device;     // enum device_choice
   int all_reduce; // enum all_reduce_choice
   bool shares_gpu, no_graph, repeatable, random_weights;
+  bool no_prefix_reuse;
+  int log_level; // enum log_level
   int max_batch, max_context, max_queue, kv_tokens, prefill_tokens;
   double rank_timeout_s, join_timeout_s, step_timeout_s;
   const char *graph_dot_path;

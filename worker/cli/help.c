@@ -17,6 +17,7 @@ static const struct {
     {"--max-num-seqs", "--max-batch"},
     {"--max-num-batched-tokens", "--prefill-tokens"},
     {"--enforce-eager", "--no-graph"},
+    {"--no-enable-prefix-caching", "--no-prefix-reuse"},
     {"--host", "--listen"},
     {"--port", "--listen"},
 };
@@ -30,8 +31,11 @@ static void print_default(const struct option *option, const void *field) {
   if (number >= option->min) printf(" (default: %g)", number);
   if (option->kind == OPTION_TEXT && *(const char *const *)field)
     printf(" (default: %s)", *(const char *const *)field);
-  if (option->kind == OPTION_CHOICE)
-    printf(" (default: %.*s)", (int)strcspn(option->value_name, "|"), option->value_name);
+  if (option->kind == OPTION_CHOICE) {
+    const char *word = option->value_name;
+    for (int i = 0; i < *(const int *)field; i++) word += strcspn(word, "|") + 1;
+    printf(" (default: %.*s)", (int)strcspn(word, "|"), word);
+  }
 }
 
 void help_print(const struct invocation *invocation, const struct option_set *sets,

@@ -42,6 +42,7 @@ static bool find_token(struct group_options *options, struct error *error) {
 }
 
 bool team_find_place(struct group_options *options, struct error *error) {
+  log_set_level(options->log_level);
   struct launch *launch = &options->launch;
   struct launch_options given = {options->rank_count, options->node_count, options->node_rank,
                                  options->leader, options->lone_rank_count};
