@@ -111,6 +111,15 @@ def test_encoding(load, name):
         assert answer["ids"] == expected, ascii(request)
 
 
+@every_tokenizer
+def test_a_long_word_is_cut_only_where_nothing_merges(load, name):
+    pair = load(name)
+    whole = "".join(random_texts(500))
+    texts = [whole, "".join(whole.split()), "".join(filter(str.isalpha, whole))]
+    answers = pair.ask({"text": text} for text in texts)
+    assert [answer["ids"] for answer in answers] == list(map(pair.library_ids, texts))
+
+
 def finished_text(pair, ids, special):
     """The library's text for `ids`, up to a character that their end divides."""
     text = pair.library_text(ids, special)

@@ -270,6 +270,33 @@ static void a_megabyte_of_one_thing_is_encoded(void **state) {
   }
 }
 
+static void a_text_over_the_count_is_given_up_early(void **state) {
+  (void)state;
+  enum { REPEATS = 100000, FEW = 1000 };
+  static const char *const cases[][2] = {
+      {SENTENCEPIECE, "ab"}, {SENTENCEPIECE, "</s>"}, {BYTE_LEVEL, " a"}};
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    struct tokenizer *tokenizer = fixture_load(cases[i][0], "{}");
+    struct bytes text = {0};
+    for (int j = 0; j < REPEATS; j++) array_append(&text, cases[i][1], strlen(cases[i][1]));
+    struct token_ids all = {0}, exact = {0}, few = {0};
+    struct error error;
+    assert_true(tokenizer_encode(tokenizer, text.items, text.count, false, &all, &error));
+    assert_true(tokenizer_encode_up_to(tokenizer, text.items, text.count, false, all.count, &exact,
+                                       &error));
+    assert_true(
+        tokenizer_encode_up_to(tokenizer, text.items, text.count, false, FEW, &few, &error));
+    assert_int_equal(exact.count, all.count);
+    assert_memory_equal(exact.items, all.items, all.count * sizeof *all.items);
+    assert_in_range(few.count, FEW + 1, 2 * FEW);
+    array_free(&all);
+    array_free(&exact);
+    array_free(&few);
+    array_free(&text);
+    tokenizer_free(tokenizer);
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(merges_go_by_rank_as_strings_or_pairs),
@@ -287,6 +314,7 @@ int main(void) {
       cmocka_unit_test(a_missing_or_broken_file_gets_a_remedy),
       cmocka_unit_test(what_is_not_understood_is_refused_by_name),
       cmocka_unit_test(a_megabyte_of_one_thing_is_encoded),
+      cmocka_unit_test(a_text_over_the_count_is_given_up_early),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

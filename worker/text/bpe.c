@@ -5,7 +5,7 @@
 #include "worker/base/numbers.h"
 #include "worker/text/component.h"
 
-enum { NO_SYMBOL = -1 };
+enum { NO_SYMBOL = -1, PIECE_MIN_BYTES = 256 };
 
 // A word is a linked list of these, which start as its characters and absorb their successors.
 struct bpe_symbol {
@@ -149,18 +149,41 @@ static void merge_symbols(const struct bpe *bpe, struct bpe_scratch *scratch) {
   }
 }
 
-bool bpe_encode(const struct bpe *bpe, struct span word, struct bpe_scratch *scratch,
-                struct token_ids *ids, struct error *error) {
+static bool encode_piece(const struct bpe *bpe, struct span piece, struct bpe_scratch *scratch,
+                         struct token_ids *ids, struct error *error) {
+  scratch->symbols.count = 0;
+  if (!add_characters(bpe, piece, scratch, error)) return false;
+  if (scratch->symbols.count == 0) return true;
+  merge_symbols(bpe, scratch);
+  for (int32_t at = 0; at != NO_SYMBOL; at = scratch->symbols.items[at].next)
+    array_push(ids, scratch->symbols.items[at].id);
+  return true;
+}
+
+// Whether `at` lies between two characters that are tokens, and that no merge can join.
+static bool is_seam(const struct bpe *bpe, struct span word, size_t at) {
+  uint8_t before = (uint8_t)word.start[at - 1], after = (uint8_t)word.start[at];
+  if ((after & 0xc0) == 0x80 || bpe->merges.joins[before][after]) return false;
+  struct span last = span_between(word, span_step_back(word, at), at);
+  struct span next = span_between(word, at, at + span_character_bytes(word.start[at]));
+  return vocabulary_find(&bpe->vocabulary, last) != NO_TOKEN &&
+         vocabulary_find(&bpe->vocabulary, next) != NO_TOKEN;
+}
+
+// For Llama 2 and its kin a whole text is one word. Piece by piece it gives the same ids, in memory
+// that stays in the cache, and can be given up early.
+bool bpe_encode(const struct bpe *bpe, struct span word, size_t max_count,
+                struct bpe_scratch *scratch, struct token_ids *ids, struct error *error) {
   int32_t whole = bpe->ignore_merges ? vocabulary_find(&bpe->vocabulary, word) : NO_TOKEN;
   if (whole != NO_TOKEN) {
     array_push(ids, whole);
     return true;
   }
-  scratch->symbols.count = 0;
-  if (!add_characters(bpe, word, scratch, error)) return false;
-  if (scratch->symbols.count == 0) return true;
-  merge_symbols(bpe, scratch);
-  for (int32_t at = 0; at != NO_SYMBOL; at = scratch->symbols.items[at].next)
-    array_push(ids, scratch->symbols.items[at].id);
+  while (word.size > 0 && ids->count <= max_count) {
+    size_t end = MIN(word.size, PIECE_MIN_BYTES);
+    while (end < word.size && !is_seam(bpe, word, end)) end++;
+    if (!encode_piece(bpe, span_between(word, 0, end), scratch, ids, error)) return false;
+    word = span_after(word, end);
+  }
   return true;
 }

@@ -25,7 +25,7 @@ struct bpe_scratch {
 bool bpe_read(struct bpe *bpe, const json_t *root, struct error *error);
 void bpe_free(struct bpe *bpe);
 
-// Appends the ids of `word`, in time n log n.
-bool bpe_encode(const struct bpe *bpe, struct span word, struct bpe_scratch *scratch,
-                struct token_ids *ids, struct error *error);
+// Appends the ids of `word`, in time n log n. It may stop once `ids` has more than `max_count`.
+bool bpe_encode(const struct bpe *bpe, struct span word, size_t max_count,
+                struct bpe_scratch *scratch, struct token_ids *ids, struct error *error);
 void bpe_scratch_free(struct bpe_scratch *scratch);

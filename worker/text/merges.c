@@ -51,6 +51,8 @@ static bool read_merge(struct merges *merges, const json_t *json, uint32_t rank,
       !find_token(vocabulary, span_of(joined), &merge.result, error))
     return false;
   *find_slot(merges, merge.left, merge.right) = merge;
+  if (left.size && right.size)
+    merges->joins[(uint8_t)left.start[left.size - 1]][(uint8_t)right.start[0]] = true;
   return true;
 }
 

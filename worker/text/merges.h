@@ -12,6 +12,8 @@ struct merges {
   struct merge *slots; // A hash table.
   size_t slot_mask;
   uint64_t seed;
+  // Whether any merge joins a token that ends in the first byte to one that begins with the second.
+  bool joins[256][256];
 };
 
 // Fills in a zeroed table, which must be freed even after an error.

@@ -70,8 +70,13 @@ struct encoding {
   struct words words;
   struct bpe_scratch scratch;
   struct token_ids ids;
+  size_t max_count;
   bool opens_text; // Nothing has been encoded yet.
 };
+
+static bool has_room(const struct encoding *encoding) {
+  return encoding->ids.count <= encoding->max_count;
+}
 
 // Passes the added tokens of `set` to the result, and the text between them to `encode_plain`.
 static bool encode_around(struct encoding *encoding, const struct added_token_set *set,
@@ -79,7 +84,7 @@ static bool encode_around(struct encoding *encoding, const struct added_token_se
   struct added_token_scan scan = {.set = set, .text = text};
   struct span plain;
   int32_t id;
-  while (added_tokens_next(&scan, &plain, &id)) {
+  while (has_room(encoding) && added_tokens_next(&scan, &plain, &id)) {
     if (plain.size > 0 && !encode_plain(encoding, plain)) return false;
     if (id != NO_TOKEN) array_push(&encoding->ids, id);
     encoding->opens_text = false;
@@ -91,9 +96,9 @@ static bool encode_words(struct encoding *encoding, struct span text) {
   const struct tokenizer *tokenizer = encoding->tokenizer;
   bool ok = pre_tokenizer_apply(&tokenizer->pre_tokenizer, text, encoding->opens_text,
                                 &encoding->words, encoding->error);
-  for (size_t i = 0; ok && i < encoding->words.ends.count; i++)
-    ok = bpe_encode(&tokenizer->model, words_at(&encoding->words, i), &encoding->scratch,
-                    &encoding->ids, encoding->error);
+  for (size_t i = 0; ok && has_room(encoding) && i < encoding->words.ends.count; i++)
+    ok = bpe_encode(&tokenizer->model, words_at(&encoding->words, i), encoding->max_count,
+                    &encoding->scratch, &encoding->ids, encoding->error);
   return ok;
 }
 
@@ -104,15 +109,17 @@ static bool encode_normal_form(struct encoding *encoding, struct span text) {
                        span_of(&encoding->normal_form), encode_words);
 }
 
-bool tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_t size,
-                      bool add_special_tokens, struct token_ids *ids, struct error *error) {
+bool tokenizer_encode_up_to(const struct tokenizer *tokenizer, const char *text, size_t size,
+                            bool add_special_tokens, size_t max_count, struct token_ids *ids,
+                            struct error *error) {
   if (size > TOKENIZER_MAX_TEXT_BYTES)
     return error_input(error, "the text is longer than the limit of %d bytes",
                        TOKENIZER_MAX_TEXT_BYTES);
   size_t valid = utf8_valid_bytes(text, size);
   if (valid < size) return error_input(error, "the text is not valid UTF-8 at byte %zu", valid);
 
-  struct encoding encoding = {.tokenizer = tokenizer, .error = error, .opens_text = true};
+  struct encoding encoding = {
+      .tokenizer = tokenizer, .error = error, .max_count = max_count, .opens_text = true};
   bool ok = encode_around(&encoding, &tokenizer->added_tokens.raw,
                           (struct span){size ? text : "", size}, encode_normal_form);
   if (ok && add_special_tokens)
@@ -124,4 +131,13 @@ bool tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_
   bpe_scratch_free(&encoding.scratch);
   array_free(&encoding.ids);
   return ok;
+}
+
+bool tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_t size,
+                      bool add_special_tokens, struct token_ids *ids, struct error *error) {
+  return tokenizer_encode_up_to(tokenizer, text, size, add_special_tokens, SIZE_MAX, ids, error);
+}
+
+size_t tokenizer_longest_token_bytes(const struct tokenizer *tokenizer) {
+  return tokenizer->model.vocabulary.longest_bytes;
 }

@@ -15,3 +15,12 @@ void tokenizer_free(struct tokenizer *tokenizer);
 // are put around it, but never a second BOS before a text that starts with one.
 bool tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_t size,
                       bool add_special_tokens, struct token_ids *ids, struct error *error);
+
+// The same for a text of at most `max_count` ids. Of a longer one it appends more than that many,
+// but perhaps not all, which spares most of the time.
+bool tokenizer_encode_up_to(const struct tokenizer *tokenizer, const char *text, size_t size,
+                            bool add_special_tokens, size_t max_count, struct token_ids *ids,
+                            struct error *error);
+
+// As the vocabulary spells it, which is no shorter than the text that it stands for.
+size_t tokenizer_longest_token_bytes(const struct tokenizer *tokenizer);

@@ -50,6 +50,7 @@ void vocabulary_set_text(struct vocabulary *vocabulary, int32_t id, struct span 
   vocabulary->entries.items[id] = (struct vocabulary_entry){(uint32_t)vocabulary->texts.count,
                                                             (uint32_t)text.size, true, special};
   span_append(&vocabulary->texts, text);
+  vocabulary->longest_bytes = MAX(vocabulary->longest_bytes, text.size);
 }
 
 bool vocabulary_text(const struct vocabulary *vocabulary, int32_t id, bool keep_special,

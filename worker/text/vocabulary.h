@@ -14,7 +14,7 @@ struct vocabulary_entry {
 struct vocabulary {
   struct bytes texts;
   struct ARRAY_OF(struct vocabulary_entry) entries; // By id; added tokens too.
-  size_t model_token_count;
+  size_t model_token_count, longest_bytes;
 
   struct vocabulary_slot *slots; // A hash table of the model's tokens.
   size_t slot_mask;
