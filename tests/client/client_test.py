@@ -75,6 +75,17 @@ def test_generate_gives_what_the_service_gives(prompt, client, group):
     assert [*result.logprobs[0].top] == [each.id for each in expected.logprobs[0].top]
 
 
+def test_choices_are_kept_apart(client):
+    options = {"max_tokens": 20, "ignore_eos": True, "temperature": 1}
+    stream = client.generate("a", n=3, seed=5, **options)
+    choices = stream.results()
+    alone = [client.generate("a", seed=seed, **options).result() for seed in (5, 6, 7)]
+    assert [(each.index, each.text) for each in choices] == [*enumerate(c.text for c in alone)]
+    assert [each.usage for each in choices] == [each.usage for each in alone]
+    with pytest.raises(ValueError, match="3 choices"):
+        stream.result()
+
+
 def test_scores_from_many_threads_match_the_reference(client, model):
     def check(pair):
         context, continuation = pair

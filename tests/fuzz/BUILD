@@ -23,6 +23,7 @@ TARGETS = {
         "//worker/api/grpc",
         "//worker/api/vllm",
         "//worker/rpc",
+        "//worker/serve",
         "//worker/text",
     ],
     "safetensors": [

@@ -3,14 +3,14 @@
 #include <math.h>
 
 #include "tests/fuzz/fuzzer.h"
-#include "worker/api/grpc/fields.h"
+#include "worker/api/grpc/inference.h"
 #include "worker/api/vllm/request.h"
 #include "worker/base/numbers.h"
 #include "worker/base/utf8.h"
 #include "worker/rpc/poller.h"
 #include "worker/text/stop_filter.h"
 
-enum { VOCAB_SIZE = 300, MAX_CONTEXT = 64 };
+enum { VOCAB_SIZE = 300, MAX_CONTEXT = 64, MAX_REQUESTS = 16 };
 
 // The id of "z" is beyond the model's vocabulary.
 static const char TOKENIZER[] =
@@ -53,6 +53,7 @@ static void check_request(const struct request *request) {
   ASSERT(request->prompt.count > 0 && request->score_from >= 1);
   ASSERT(request->min_tokens >= 0 && request->min_tokens <= request->max_tokens);
   ASSERT(request->prompt.count + (size_t)request->max_tokens <= MAX_CONTEXT);
+  ASSERT(request->cache_salt.count <= REQUEST_MAX_SALT_BYTES);
   check_ids(&request->prompt);
   check_ids(&request->stop_ids);
   check_sampling(&request->sampling);
@@ -63,45 +64,62 @@ static void check_request(const struct request *request) {
 }
 
 // The first stop string plays the text, and the others are sought in it.
-static void check_stops(const Lockstep__V1__GenerateRequest *message) {
-  if (message->n_stop == 0) return;
-  struct stop_filter *filter = stop_filter_create();
-  for (size_t i = 1; i < message->n_stop; i++)
-    stop_filter_add(filter, (const char *)message->stop[i].data, message->stop[i].len);
-  ProtobufCBinaryData text = message->stop[0];
+static void check_stops(const struct stop_strings *stops) {
+  if (stops->ends.count == 0) return;
+  struct stop_strings others = {0};
+  size_t size, text_size;
+  for (size_t i = 1; i < stops->ends.count; i++) {
+    const char *stop = stop_strings_at(stops, i, &size);
+    stop_strings_add(&others, stop, size);
+  }
+  struct stop_automaton *automaton = stop_automaton_create(&others);
+  struct stop_filter filter = {.automaton = automaton};
+  const char *text = stop_strings_at(stops, 0, &text_size);
   struct bytes released = {0};
-  bool matched = stop_filter_push(filter, (const char *)text.data, text.len, &released);
-  if (!matched) stop_filter_flush(filter, &released);
-  ASSERT(matched ? released.count < text.len : released.count == text.len);
+  bool matched = stop_filter_push(&filter, text, text_size, &released);
+  if (!matched) stop_filter_flush(&filter, &released);
+  ASSERT(matched ? released.count < text_size : released.count == text_size);
   ASSERT(utf8_valid_bytes(released.items, released.count) == released.count);
-  for (size_t i = 1; i < message->n_stop && released.count > 0; i++)
-    ASSERT(!memmem(released.items, released.count, message->stop[i].data, message->stop[i].len));
+  for (size_t i = 0; i < others.ends.count && released.count > 0; i++) {
+    const char *stop = stop_strings_at(&others, i, &size);
+    ASSERT(!memmem(released.items, released.count, stop, size));
+  }
   array_free(&released);
-  stop_filter_free(filter);
+  stop_automaton_free(automaton);
+  stop_strings_free(&others);
+}
+
+static void check_params(const struct service *service, struct generate_params *params) {
+  struct error error;
+  if (params_check(service, params, &error) != OUTCOME_OK ||
+      params_tokenize(service, params, &error) != OUTCOME_OK) {
+    check_refusal(&error);
+    return;
+  }
+  ASSERT(params->choice_count >= 1 && params->choice_count <= MAX_REQUESTS);
+  struct request *request = request_create(NULL, NULL);
+  params_fill_request(service, params, params->choice_count - 1, request);
+  check_request(request);
+  request_release(request);
+  check_stops(&params->stops);
 }
 
 static void read_own(const struct service *service, const Lockstep__V1__GenerateRequest *message) {
-  struct request *request = request_create(NULL, NULL);
-  struct error error;
-  if (fields_read_request(service, message, request, &error)) {
-    check_request(request);
-    check_stops(message);
-  } else {
-    check_refusal(&error);
-  }
-  request_release(request);
+  struct generate_params params = inference_read_request(service, message);
+  check_params(service, &params);
+  params_free(&params);
 }
 
 static void read_vllm(const struct service *service,
                       const Vllm__Grpc__Engine__GenerateRequest *message) {
-  struct vllm_request request = {0};
+  struct generate_params params;
+  struct vllm_wishes wishes;
   struct error error;
-  if (vllm_request_is_supported(message, &error) &&
-      vllm_request_read(service, message, &request, &error))
-    read_own(service, &request.message);
+  if (vllm_request_read(service, message, &params, &wishes, &error) == OUTCOME_OK)
+    check_params(service, &params);
   else
     check_refusal(&error);
-  vllm_request_free(&request);
+  params_free(&params);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -114,8 +132,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 
   const struct tokenizer *tokenizers[] = {shared_tokenizer(), NULL};
   for (size_t i = 0; i < COUNT_OF(tokenizers); i++) {
-    struct service service = {
-        .config = &CONFIG, .tokenizer = tokenizers[i], .max_context = MAX_CONTEXT};
+    struct service service = {.config = &CONFIG,
+                              .tokenizer = tokenizers[i],
+                              .max_context = MAX_CONTEXT,
+                              .max_requests = MAX_REQUESTS};
     if (own) read_own(&service, own);
     if (vllm) read_vllm(&service, vllm);
   }

@@ -109,7 +109,7 @@ def request_seeds():
     sampling = {"temperature": 0.5, "top_k": 5, "top_p": 0.9, "min_p": 0.1, "seed": 7}
     penalties = {"repetition_penalty": 1.1, "frequency_penalty": 0.5, "presence_penalty": -0.5}
     for message in [
-        request("abab z", max_tokens=8, min_tokens=2, ignore_eos=True),
+        request("abab z", max_tokens=8, min_tokens=2, ignore_eos=True, n=2, cache_salt="s"),
         request("ab é", stop=["abaabé€", "aab€", "é€"], stop_token_ids=[2, 299]),
         request([1, 2, 299], logit_bias={1: 2.5, 3: -math.inf}, **sampling, **penalties),
         request([1] * 64, score_only=True, prompt_logprobs_from=3, top_logprobs=20, logprobs=True),

@@ -15,9 +15,11 @@ static void decode(const struct tokenizer *tokenizer, const struct token_ids *id
   size_t prompt_count = ids->count / 3;
   struct detokenizer *detokenizer =
       detokenizer_create(tokenizer, ids->items, prompt_count, special);
-  struct stop_filter *filter = stop_filter_create();
-  stop_filter_add(filter, "\n\n", 2);
-  detokenizer_watch(detokenizer, filter);
+  struct stop_strings strings = {0};
+  stop_strings_add(&strings, "\n\n", 2);
+  struct stop_automaton *automaton = stop_automaton_create(&strings);
+  struct stop_filter filter = {.automaton = automaton};
+  detokenizer_watch(detokenizer, &filter);
   struct bytes piece = {0};
   for (size_t i = prompt_count; i < ids->count; i++) {
     detokenizer_push(detokenizer, ids->items[i], &piece);
@@ -26,7 +28,8 @@ static void decode(const struct tokenizer *tokenizer, const struct token_ids *id
   detokenizer_flush(detokenizer, &piece);
   check_piece(&piece);
   array_free(&piece);
-  stop_filter_free(filter);
+  stop_automaton_free(automaton);
+  stop_strings_free(&strings);
   detokenizer_free(detokenizer);
 }
 

@@ -28,6 +28,8 @@ BAD_FIELDS = [
     ([1], {"max_tokens": 2**32 - 1}, "max_tokens"),
     ([1], {"min_tokens": 6, "max_tokens": 5}, "min_tokens"),
     ([1], {"min_tokens": 2**32 - 1}, "min_tokens"),
+    ([1], {"n": 129}, "n: 129.*128"),
+    ([1], {"cache_salt": "é" * 513}, "cache_salt.*1026.*1024"),
     ([1], {"top_logprobs": 21}, "top_logprobs"),
     ([1, 2], {"prompt_logprobs": True, "prompt_logprobs_from": 3}, "prompt_logprobs_from"),
     ([1], {"stop": [""]}, "stop"),
@@ -123,6 +125,7 @@ def test_requests_at_the_limits_are_served(client):
         stop_token_ids=[0] * 4096,
         logit_bias=dict.fromkeys(range(300), 1),
         top_logprobs=20,
+        cache_salt="é" * 512,
     )
     assert (len(completion.ids), completion.finish_reason) == (24, LENGTH)
 

@@ -40,6 +40,10 @@ def calls(outcome):
     return "lockstep_generate_calls_total", outcome
 
 
+def refusals(cause):
+    return "lockstep_refusals_total", cause
+
+
 def test_tokens_and_times_add_up(group, client):
     before, prompt = scrape(group), random_prompt(40)
     started_s = time.monotonic()
@@ -94,7 +98,16 @@ def test_the_load_and_how_calls_end(group, client):
     failure(client.run, endless(logit_bias=dict.fromkeys(range(20000), float("-inf"))))
     outcomes = {"completed": 0, "cancelled": 3, "invalid": 2, "queue_full": 1, "failed": 1}
     expected = {calls(outcome): count for outcome, count in outcomes.items()}
+    causes = {"invalid": 1, "unsupported": 1, "queue_full": 1, "too_long": 0, "draining": 0}
+    expected |= {refusals(cause): count for cause, count in causes.items()}
     growth(group, before, {**expected, "vllm:kv_cache_usage_perc": 0})
+
+
+def test_refusals_are_counted_by_cause(group, client):
+    before = scrape(group)
+    failure(client.run, endless(max_tokens=1 << 20))
+    failure(client.detokenize, [1 << 20])
+    growth(group, before, {refusals("too_long"): 1, refusals("invalid"): 1, calls("invalid"): 1})
 
 
 def test_a_name_stays_text(group, client):

@@ -225,6 +225,7 @@ def test_so_are_embeddings_and_kv_events(client):
         ({"prompt": None}, "input"),
         ({"prompt": ""}, "input"),
         ({"prompt": [300]}, "input_ids"),
+        ({"fields": {"request_id": "a" * 1025}}, "request_id"),
         ({"n": 129}, "n: 129"),
         ({"logprobs": -1}, "logprobs"),
         ({"prompt_logprobs": 21}, "prompt_logprobs"),
@@ -271,8 +272,18 @@ def test_a_dropped_call_frees_all_its_choices(slow):
 
 
 def test_choices_that_overflow_the_queue_take_the_others_with_them(slow):
-    assert failure(complete, slow, n=4, ignore_eos=True)[0] == StatusCode.RESOURCE_EXHAUSTED
+    running = start(slow, ignore_eos=True)
+    slow.wait_for_load(1)
+    assert failure(complete, slow, n=3, ignore_eos=True)[0] == StatusCode.RESOURCE_EXHAUSTED
+    status = slow.status()
+    assert (status.running_requests, status.waiting_requests) == (1, 0)
+    running.cancel()
     slow.assert_all_pages_return()
+
+
+def test_more_choices_than_could_ever_be_admitted_are_invalid(slow):
+    code, details = failure(complete, slow, n=4, max_tokens=1)
+    assert code == StatusCode.INVALID_ARGUMENT and "n: 4 is more than the 3" in details
 
 
 def test_the_group_describes_itself(reciter, reciter_folder):

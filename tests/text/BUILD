@@ -3,6 +3,7 @@ cc_library(
     testonly = True,
     srcs = ["fixture.c"],
     hdrs = ["fixture.h"],
+    visibility = ["//tests/serve:__pkg__"],
     deps = [
         "//worker/base",
         "//worker/text",

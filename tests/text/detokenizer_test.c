@@ -68,19 +68,22 @@ static void assert_stops_at_last(const char *stop, const int32_t *ids, size_t co
                                  const char *expected) {
   struct tokenizer *tokenizer = fixture_load(SENTENCEPIECE, "{}");
   struct detokenizer *detokenizer = detokenizer_create(tokenizer, NO_PROMPT, false);
-  struct stop_filter *filter = stop_filter_create();
-  stop_filter_add(filter, stop, strlen(stop));
-  detokenizer_watch(detokenizer, filter);
+  struct stop_strings strings = {0};
+  stop_strings_add(&strings, stop, strlen(stop));
+  struct stop_automaton *automaton = stop_automaton_create(&strings);
+  struct stop_filter filter = {.automaton = automaton};
+  detokenizer_watch(detokenizer, &filter);
   struct bytes piece = {0}, text = {0};
   for (size_t i = 0; i < count; i++) {
     piece.count = 0;
     detokenizer_push(detokenizer, ids[i], &piece);
-    assert_int_equal(stop_filter_push(filter, piece.items, piece.count, &text), i + 1 == count);
+    assert_int_equal(stop_filter_push(&filter, piece.items, piece.count, &text), i + 1 == count);
   }
   assert_text(&text, expected);
   array_free(&piece);
   array_free(&text);
-  stop_filter_free(filter);
+  stop_automaton_free(automaton);
+  stop_strings_free(&strings);
   detokenizer_free(detokenizer);
   tokenizer_free(tokenizer);
 }

@@ -9,17 +9,20 @@
 // `expected` has a | after what each piece releases, or a ! once matched; the flush gives the rest.
 static void assert_filters(const char *const *stops, const char *const *pieces,
                            const char *expected) {
-  struct stop_filter *filter = stop_filter_create();
-  for (; *stops; stops++) stop_filter_add(filter, *stops, strlen(*stops));
+  struct stop_strings strings = {0};
+  for (; *stops; stops++) stop_strings_add(&strings, *stops, strlen(*stops));
+  struct stop_automaton *automaton = stop_automaton_create(&strings);
+  struct stop_filter filter = {.automaton = automaton};
   struct bytes released = {0};
   for (; *pieces; pieces++) {
-    bool matched = stop_filter_push(filter, *pieces, strlen(*pieces), &released);
+    bool matched = stop_filter_push(&filter, *pieces, strlen(*pieces), &released);
     array_push(&released, matched ? '!' : '|');
   }
-  stop_filter_flush(filter, &released);
+  stop_filter_flush(&filter, &released);
   assert_text(&released, expected);
   array_free(&released);
-  stop_filter_free(filter);
+  stop_automaton_free(automaton);
+  stop_strings_free(&strings);
 }
 
 static void without_stop_strings_all_passes(void **state) {
@@ -61,12 +64,12 @@ static void it_agrees_with_a_plain_search(void **state) {
   for (int trial = 0; trial < TRIALS; trial++) {
     char text[TEXT_BYTES + 1], stop[MAX_STOP_BYTES + 1];
     random_text(&seed, text, TEXT_BYTES);
-    struct stop_filter *filter = stop_filter_create();
+    struct stop_strings strings = {0};
     size_t best_start = TEXT_BYTES, best_end = SIZE_MAX;
     for (int i = 0; i < STOP_COUNT; i++) {
       size_t size = 2 + random_below(&seed, MAX_STOP_BYTES - 1);
       random_text(&seed, stop, size);
-      stop_filter_add(filter, stop, size);
+      stop_strings_add(&strings, stop, size);
       const char *found = strstr(text, stop);
       if (!found) continue;
       size_t start = (size_t)(found - text), end = start + size;
@@ -74,21 +77,24 @@ static void it_agrees_with_a_plain_search(void **state) {
       best_start = start;
       best_end = end;
     }
+    struct stop_automaton *automaton = stop_automaton_create(&strings);
+    struct stop_filter filter = {.automaton = automaton};
     struct bytes released = {0};
     for (size_t at = 0; at < TEXT_BYTES; at += PIECE_BYTES)
-      assert_int_equal(stop_filter_push(filter, text + at, PIECE_BYTES, &released),
+      assert_int_equal(stop_filter_push(&filter, text + at, PIECE_BYTES, &released),
                        at + PIECE_BYTES >= best_end);
-    stop_filter_flush(filter, &released);
+    stop_filter_flush(&filter, &released);
     if (best_end != SIZE_MAX) {
       size_t size;
-      const char *match = stop_filter_match(filter, &size);
+      const char *match = stop_filter_match(&filter, &size);
       assert_int_equal(size, best_end - best_start);
       assert_memory_equal(match, text + best_start, size);
     }
     text[best_start] = '\0';
     assert_text(&released, text);
     array_free(&released);
-    stop_filter_free(filter);
+    stop_automaton_free(automaton);
+    stop_strings_free(&strings);
   }
 }
 
@@ -99,16 +105,20 @@ static void many_long_stop_strings_cost_little(void **state) {
   char *stop = NEW(char, LONGEST_BYTES);
   memset(stop, 'a', LONGEST_BYTES - 1);
   stop[LONGEST_BYTES - 1] = 'b';
-  struct stop_filter *filter = stop_filter_create();
-  stop_filter_add(filter, stop, LONGEST_BYTES);
+  struct stop_strings strings = {0};
+  stop_strings_add(&strings, stop, LONGEST_BYTES);
   for (size_t size = 1; size <= SHORT_COUNT; size++)
-    stop_filter_add(filter, stop + LONGEST_BYTES - size, size);
+    stop_strings_add(&strings, stop + LONGEST_BYTES - size, size);
+  struct stop_automaton *automaton = stop_automaton_create(&strings);
+  struct stop_filter filter = {.automaton = automaton};
   struct bytes released = {0};
-  for (size_t i = 0; i < TEXT_BYTES; i++) assert_false(stop_filter_push(filter, "a", 1, &released));
-  assert_true(stop_filter_push(filter, "b", 1, &released));
+  for (size_t i = 0; i < TEXT_BYTES; i++)
+    assert_false(stop_filter_push(&filter, "a", 1, &released));
+  assert_true(stop_filter_push(&filter, "b", 1, &released));
   assert_int_equal(released.count, TEXT_BYTES + 1 - LONGEST_BYTES);
   array_free(&released);
-  stop_filter_free(filter);
+  stop_automaton_free(automaton);
+  stop_strings_free(&strings);
   free(stop);
 }
 

@@ -20,6 +20,7 @@ cc_library(
         "//worker/rank",
         "//worker/request",
         "//worker/rpc",
+        "//worker/serve",
         "//worker/step",
         "//worker/text",
         "@system//:jansson",

@@ -153,9 +153,11 @@ static bool allocate_kv(struct group *group, struct capacity *capacity, struct e
     group->ranks = NEW(struct served_rank, rank_count);
     for (int i = 0; i < rank_count; i++) {
       own.pages_that_fit = MIN(own.pages_that_fit, all[i].pages_that_fit);
-      group->ranks[i].member = *control_member(group->team.control, i);
-      group->ranks[i].weight_bytes = all[i].weight_bytes;
-      memcpy(group->ranks[i].device, all[i].device, DEVICE_NAME_BYTES);
+      const struct member *member = control_member(group->team.control, i);
+      group->ranks[i] = (struct served_rank){.host = string_format("%s", member->host),
+                                             .device = string_format("%s", all[i].device),
+                                             .pid = member->pid,
+                                             .weight_bytes = all[i].weight_bytes};
     }
     sized = sizing_capacity(&group->team.options, &group->config, group->team.device_kind,
                             own.pages_that_fit, capacity, error);
@@ -170,6 +172,10 @@ static bool destroy(struct group *group, bool succeeded, struct error *error) {
   if (group->rank) rank_free(group->rank);
   if (group->checkpoint) checkpoint_close(group->checkpoint);
   if (group->tokenizer) tokenizer_free(group->tokenizer);
+  for (int i = 0; group->ranks && i < group->team.options.rank_count; i++) {
+    free(group->ranks[i].host);
+    free(group->ranks[i].device);
+  }
   free(group->ranks);
   free(group->folder);
   free(group->model_name);
@@ -215,6 +221,10 @@ static void log_start(const struct group *group, double elapsed_s) {
            (unsigned long long)engine_load(group->service.engine).kv_tokens_total);
 }
 
+static bool submit(struct engine *engine, struct request *const *requests, size_t count) {
+  return engine_submit(engine, requests, count) == ENGINE_ACCEPTED;
+}
+
 struct group *group_start(const struct group_options *options, char **argv, struct error *error) {
   double started_s = clock_now_s();
   if (!check_if_alone(options, error)) return NULL;
@@ -236,15 +246,18 @@ struct group *group_start(const struct group_options *options, char **argv, stru
                                   .no_prefix_reuse = options->no_prefix_reuse,
                                   .replays_graphs = group->has_graphs};
   group->model_name = utf8_repair(name_model(group));
-  group->service =
-      (struct service){.model_name = group->model_name,
-                       .folder = group->folder,
-                       .config = &group->config,
-                       .tokenizer = group->tokenizer,
-                       .max_context = capacity.max_context,
-                       .engine = engine_start(group->rank, group->team.control, engine),
-                       .ranks = group->ranks,
-                       .rank_count = options->rank_count};
+  group->service = (struct service){
+      .model_name = group->model_name,
+      .folder = group->folder,
+      .config = &group->config,
+      .tokenizer = group->tokenizer,
+      .max_context = capacity.max_context,
+      .max_requests = (size_t)group->limits.slot_count + (size_t)options->max_queue,
+      .submit = submit,
+      .engine = engine_start(group->rank, group->team.control, engine),
+      .ranks = group->ranks,
+      .rank_count = options->rank_count};
+  service_start(&group->service);
   log_start(group, clock_now_s() - started_s);
   return group;
 }
@@ -252,16 +265,20 @@ struct group *group_start(const struct group_options *options, char **argv, stru
 void group_serve(struct group *group, struct rpc_server *server) {
   vllm_add(&group->service, server);
   inference_start(&group->service, server);
+  group->team.roster = group->service.roster;
   group->team.server = server;
 }
 
 bool group_stop(struct group *group, bool succeeded, struct error *error) {
   struct rpc_server *server = group->team.server;
   if (server) {
-    rpc_server_refuse_all(server, RPC_UNAVAILABLE, "the group is draining, and its time is up");
+    const char *why = "the group is draining, and its time is up";
+    roster_cut_off(group->service.roster, why);
+    rpc_server_refuse_all(server, RPC_UNAVAILABLE, why);
     fatal_set_last_words(NULL, NULL);
     rpc_server_free(server);
   }
+  service_stop(&group->service);
   engine_stop(group->service.engine);
   return destroy(group, succeeded, error);
 }

@@ -1,8 +1,10 @@
 // Starts and stops a group: wires a model, a device, the control plane and the engine together.
 #pragma once
 
-#include "worker/api/grpc/service.h"
+#include "worker/api/grpc/port.h"
 #include "worker/cli/team.h"
+#include "worker/engine/engine.h"
+#include "worker/serve/service.h"
 
 struct group {
   // For the command.

@@ -2,7 +2,7 @@
 
 #include <limits.h>
 
-#include "worker/api/grpc/fields.h"
+#include "worker/serve/params.h"
 
 #define AT(field) offsetof(struct sampling_options, field)
 

@@ -62,7 +62,7 @@ static pthread_t catch_signals(void) {
 // Other hosts cannot dial a wildcard. They get the name by which the ranks have reached this host.
 static const char *public_host(const struct group *group) {
   const struct launch *launch = &group->team.options.launch;
-  return launch->is_on_loopback ? group->service.ranks[0].member.host : launch->leader_host;
+  return launch->is_on_loopback ? group->service.ranks[0].host : launch->leader_host;
 }
 
 // The ranks on one host have the same options, and cannot all have the same port.
@@ -87,10 +87,12 @@ static void drain(const struct serve_options *own, struct group *group) {
   group->team.ready_path = NULL; // From here on, the file may be a successor's.
   if (own->ready_path) unlink(own->ready_path);
   monitor_report(group->team.options.monitor, false, &group->service);
-  engine_drain(group->service.engine);
+  roster_drain(group->service.roster);
   rpc_server_drain(group->team.server);
   log_info("draining for up to %g s", own->drain_timeout_s);
-  rpc_server_await_open_calls(group->team.server, clock_now_s() + own->drain_timeout_s);
+  double deadline_s = clock_now_s() + own->drain_timeout_s;
+  rpc_server_await_open_calls(group->team.server, deadline_s);
+  roster_await_empty(group->service.roster, deadline_s);
   monitor_report(group->team.options.monitor, false, NULL);
 }
 

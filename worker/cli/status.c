@@ -24,13 +24,13 @@ static void print_json(void *context, const void *message) {
                                            (json_int_t)rank->steps, "graph_replays",
                                            (json_int_t)rank->graph_replays));
   }
-  output_json(json_pack("{so so si si so si si sI sI sI}", "model", string_of(status->model),
-                        "version", string_of(status->version), "max_context", status->max_context,
-                        "vocab_size", status->vocab_size, "ranks", ranks, "running_requests",
-                        status->running_requests, "waiting_requests", status->waiting_requests,
-                        "kv_tokens_total", (json_int_t)status->kv_tokens_total, "kv_tokens_used",
-                        (json_int_t)status->kv_tokens_used, "preemptions",
-                        (json_int_t)status->preemptions));
+  output_json(json_pack(
+      "{so so si si so si si si sI sI sI}", "model", string_of(status->model), "version",
+      string_of(status->version), "max_context", status->max_context, "vocab_size",
+      status->vocab_size, "ranks", ranks, "running_requests", status->running_requests,
+      "waiting_requests", status->waiting_requests, "open_calls", status->open_calls,
+      "kv_tokens_total", (json_int_t)status->kv_tokens_total, "kv_tokens_used",
+      (json_int_t)status->kv_tokens_used, "preemptions", (json_int_t)status->preemptions));
 }
 
 // A server's text must not command the terminal.
@@ -47,8 +47,8 @@ static void print_table(void *context, const void *message) {
   print_padded(status->model, 0);
   printf(" (context %u, vocabulary %u)\nversion   ", status->max_context, status->vocab_size);
   print_padded(status->version, 0);
-  printf("\nrequests  %u running, %u waiting\n", status->running_requests,
-         status->waiting_requests);
+  printf("\nrequests  %u running, %u waiting; %u open calls\n", status->running_requests,
+         status->waiting_requests, status->open_calls);
   printf("KV cache  %" PRIu64 " of %" PRIu64 " tokens used, %" PRIu64 " preemptions so far\n\n",
          status->kv_tokens_used, status->kv_tokens_total, status->preemptions);
   printf("rank  %-*s %8s %11s %10s %14s  device\n", HOST_COLUMNS, "host", "pid", "weights MB",

@@ -8,6 +8,7 @@
 #include "worker/base/deadline.h"
 #include "worker/base/log.h"
 #include "worker/control/token.h"
+#include "worker/serve/roster.h"
 
 static const double EXIT_WAIT_S = 20;
 
@@ -72,6 +73,7 @@ static void speak_last_words(void *context, const char *message) {
   struct collective *collective = team->collective;
   struct rpc_server *server = team->server;
   if (ready_path) unlink(ready_path);
+  if (team->roster) roster_cut_off(team->roster, message);
   if (server) rpc_server_refuse_all(server, RPC_UNAVAILABLE, message);
   if (collective && collective->abort) collective->abort(collective);
   control_report_failure(team->control, message);

@@ -19,6 +19,7 @@ struct team {
 
   // If they are set, a failure tells this server's clients why, and removes this file.
   _Atomic(struct rpc_server *) server;
+  _Atomic(struct roster *) roster; // Its live generations, and those of any other transport.
   _Atomic(const char *) ready_path;
 };
 

@@ -21,6 +21,7 @@ cc_library(
         "//worker/cli:__pkg__",
         "//worker/hub:__pkg__",
         "//worker/rank:__pkg__",
+        "//worker/serve:__pkg__",
     ],
     deps = [
         "//worker/base",

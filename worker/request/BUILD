@@ -4,10 +4,10 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//tests:__subpackages__",
-        "//worker/api:__subpackages__",
         "//worker/cli:__pkg__",
         "//worker/engine:__pkg__",
         "//worker/schedule:__pkg__",
+        "//worker/serve:__pkg__",
     ],
     deps = [
         "//worker/base",

@@ -16,8 +16,8 @@ cc_library(
     hdrs = PUBLIC_HEADERS,
     visibility = [
         "//tests:__subpackages__",
-        "//worker/api:__subpackages__",
         "//worker/cli:__pkg__",
+        "//worker/serve:__pkg__",
     ],
     deps = [
         "//worker/base",

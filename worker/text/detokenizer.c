@@ -144,6 +144,14 @@ struct detokenizer *detokenizer_create(const struct tokenizer *tokenizer, const 
   return detokenizer;
 }
 
+struct detokenizer *detokenizer_copy(const struct detokenizer *fresh) {
+  ASSERT(fresh->run.count == 0);
+  struct detokenizer *copy = NEW(struct detokenizer, 1);
+  *copy = *fresh;
+  copy->run = copy->replaced = copy->decoded = (struct bytes){0};
+  return copy;
+}
+
 void detokenizer_watch(struct detokenizer *detokenizer, struct stop_filter *filter) {
   detokenizer->watched = filter;
 }

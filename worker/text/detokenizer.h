@@ -10,6 +10,8 @@ struct detokenizer;
 // An id that the tokenizer lacks adds no text, nor does a special token unless `keep_special`.
 struct detokenizer *detokenizer_create(const struct tokenizer *tokenizer, const int32_t *prompt,
                                        size_t prompt_count, bool keep_special);
+// Another text that follows the same prompt. `fresh` has had no token since.
+struct detokenizer *detokenizer_copy(const struct detokenizer *fresh);
 void detokenizer_free(struct detokenizer *detokenizer);
 
 // Names the filter that the text goes to. A run of byte-fallback tokens then ends as soon as it

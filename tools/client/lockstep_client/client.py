@@ -25,6 +25,8 @@ VLLM_ENGINE = "vllm.grpc.engine.VllmEngine"
 class Options(TypedDict, total=False):
     """The fields of GenerateRequest and Sampling. None leaves one to the checkpoint's default."""
 
+    n: int
+    cache_salt: str
     max_tokens: int | None
     min_tokens: int
     stop: str | Sequence[str]

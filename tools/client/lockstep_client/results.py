@@ -23,7 +23,7 @@ class Usage:
 
 @dataclass(frozen=True)
 class Completion:
-    """A whole completion, or a piece of one. Only the last piece has a reason and the usage."""
+    """A whole completion, or a piece of one. Only its last piece has a reason and the usage."""
 
     text: str
     token_ids: list[int]
@@ -31,6 +31,8 @@ class Completion:
     prompt_logprobs: list[TokenLogprob]
     finish_reason: FinishReason | None
     usage: Usage | None
+    index: int = 0
+    """Which of the request's `n` choices it is."""
 
 
 @dataclass(frozen=True)
@@ -57,3 +59,4 @@ class Status:
     waiting_requests: int
     kv_tokens_total: int
     kv_tokens_used: int
+    open_calls: int = 0

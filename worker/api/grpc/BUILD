@@ -4,7 +4,6 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//tests:__subpackages__",
-        "//worker/api/monitor:__pkg__",
         "//worker/api/vllm:__pkg__",
         "//worker/cli:__pkg__",
     ],
@@ -16,8 +15,7 @@ cc_library(
         "//proto:reflection",
         "//worker/base",
         "//worker/engine",
-        "//worker/request",
         "//worker/rpc",
-        "//worker/text",
+        "//worker/serve",
     ],
 )

@@ -1,9 +1,17 @@
 // Lockstep's own gRPC service, lockstep.v1.Inference.
 #pragma once
 
-#include "worker/api/grpc/service.h"
+#include "proto/inference.pb-c.h"
+#include "worker/rpc/rpc.h"
+#include "worker/serve/params.h"
 
 void inference_start(struct service *service, struct rpc_server *server);
 
-// The handler of Generate; `context` is the struct service.
+// Copies a message's fields, and checks none.
+struct generate_params inference_read_request(const struct service *service,
+                                              const Lockstep__V1__GenerateRequest *message);
+
+// Handlers, whose `context` is the struct service.
 void inference_on_generate(void *context, struct rpc_call *call, void *message);
+void inference_on_tokenize(void *context, struct rpc_call *call, void *message);
+void inference_on_detokenize(void *context, struct rpc_call *call, void *message);

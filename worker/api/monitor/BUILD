@@ -7,8 +7,10 @@ cc_library(
         "//worker/cli:__pkg__",
     ],
     deps = [
-        "//worker/api/grpc",
         "//worker/base",
+        "//worker/engine",
+        "//worker/rpc",
+        "//worker/serve",
         "@system//:event",
     ],
 )

@@ -4,6 +4,7 @@
 
 #include "worker/base/utf8.h"
 #include "worker/base/version.h"
+#include "worker/engine/engine.h"
 
 struct page {
   FILE *out;
@@ -92,20 +93,37 @@ static void write_traffic(struct page *page, const struct request_meter *meter) 
             &meter->token_gaps);
 }
 
-static void write_outcomes(struct page *page, const struct service *service) {
-  static const char *const NAMES[OUTCOME_COUNT] = {
-      [OUTCOME_COMPLETED] = "completed", [OUTCOME_CANCELLED] = "cancelled",
-      [OUTCOME_INVALID] = "invalid",     [OUTCOME_QUEUE_FULL] = "queue_full",
-      [OUTCOME_DRAINING] = "draining",   [OUTCOME_FAILED] = "failed"};
+// The label that an outcome is counted under. lockstep_refusals_total tells more of them apart.
+static enum outcome broader(enum outcome outcome) {
+  switch (outcome) {
+  case OUTCOME_CUT_OFF: return OUTCOME_CANCELLED;
+  case OUTCOME_TOO_LONG:
+  case OUTCOME_UNSUPPORTED: return OUTCOME_INVALID;
+  case OUTCOME_INTAKE_FULL: return OUTCOME_QUEUE_FULL;
+  default: return outcome;
+  }
+}
+
+static void write_calls(struct page *page, const struct service *service) {
+  gauge(page, "lockstep_open_calls", "Generate calls that are admitted, and have output to come.",
+        roster_open_count(service->roster));
+
+  uint64_t counts[OUTCOME_COUNT] = {0};
+  for (enum outcome i = 0; i < OUTCOME_COUNT; i++) counts[broader(i)] += service->outcomes[i];
   begin(page, "counter", "lockstep_generate_calls_total", "Generate calls that have ended.");
-  for (int i = 0; i < OUTCOME_COUNT; i++)
-    sample(page, "", label("outcome", NAMES[i]), (double)service->outcomes[i]);
+  for (enum outcome i = 0; i < OUTCOME_COUNT; i++)
+    if (broader(i) == i) sample(page, "", label("outcome", outcome_name(i)), (double)counts[i]);
+
+  begin(page, "counter", "lockstep_refusals_total", "Calls that were refused.");
+  for (enum outcome i = 0; i < OUTCOME_COUNT; i++)
+    if (outcome_is_refusal(i))
+      sample(page, "", label("cause", outcome_name(i)), (double)service->refusals[i]);
 }
 
 static void write_ranks(struct page *page, const struct service *service) {
   begin(page, "counter", "lockstep_rank_step_seconds_total", "The time of all of a rank's steps.");
   for (int i = 0; i < service->rank_count; i++) {
-    char *host = label("host", service->ranks[i].member.host);
+    char *host = label("host", service->ranks[i].host);
     sample(page, "", string_format("rank=\"%d\",%s", i, host),
            engine_rank_work(service->engine, i).time_s);
     free(host);
@@ -123,7 +141,7 @@ void metrics_write(FILE *out, bool is_ready, const struct service *service) {
   struct request_meter meter = engine_meter(service->engine);
   write_load(&page, engine_load(service->engine));
   write_traffic(&page, &meter);
-  write_outcomes(&page, service);
+  write_calls(&page, service);
   write_ranks(&page, service);
   free(page.model);
 }

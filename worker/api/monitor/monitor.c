@@ -12,6 +12,7 @@
 #include "worker/api/monitor/metrics.h"
 #include "worker/base/log.h"
 #include "worker/base/thread.h"
+#include "worker/rpc/rpc.h"
 
 enum { IDLE_TIMEOUT_S = 20, MAX_HEADER_BYTES = 16 << 10 };
 

@@ -1,7 +1,7 @@
 // The HTTP port for probes and Prometheus: /health, /ready and /metrics, on a thread of its own.
 #pragma once
 
-#include "worker/api/grpc/service.h"
+#include "worker/serve/service.h"
 
 struct monitor;
 

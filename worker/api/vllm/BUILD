@@ -7,11 +7,12 @@ cc_library(
         "//worker/cli:__pkg__",
     ],
     deps = [
-        "//proto:inference",
         "//proto:vllm_engine",
         "//worker/api/grpc",
         "//worker/base",
+        "//worker/engine",
         "//worker/rpc",
+        "//worker/serve",
         "@system//:crypto",
         "@system//:jansson",
         "@system//:zip",

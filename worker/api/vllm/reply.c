@@ -73,9 +73,9 @@ static void logprobs_free(struct logprobs *logprobs) {
 }
 
 // What a chunk and a `complete` have in common.
-#define FILL_IN(message, index, part, output_run, prompt_run)                                      \
+#define FILL_IN(message, part, output_run, prompt_run)                                             \
   do {                                                                                             \
-    (message).index = (uint32_t)(index);                                                           \
+    (message).index = (uint32_t)(part)->choice;                                                    \
     (message).prompt_tokens = (uint32_t)(part)->prompt->count;                                     \
     (message).completion_tokens = (uint32_t)(part)->completion_tokens;                             \
     (message).cached_tokens = (uint32_t)(part)->cached_tokens;                                     \
@@ -83,7 +83,7 @@ static void logprobs_free(struct logprobs *logprobs) {
     if ((prompt_run).input.n_token_ids) (message).input_logprobs = &(prompt_run).input;            \
   } while (0)
 
-static void send_chunk(struct rpc_call *call, struct vllm_wishes wishes, size_t index,
+static void send_chunk(struct rpc_call *call, struct vllm_wishes wishes,
                        const struct vllm_choice *choice, const struct part *part) {
   static const struct token_results NONE = {0};
   size_t earlier = choice->ids.count - part->token_count;
@@ -92,7 +92,7 @@ static void send_chunk(struct rpc_call *call, struct vllm_wishes wishes, size_t 
   struct logprobs prompt =
       prompt_logprobs_of(earlier ? &NONE : &choice->prompt_scores, wishes.prompt_alternatives);
   Vllm__Grpc__Engine__GenerateStreamChunk chunk = VLLM__GRPC__ENGINE__GENERATE_STREAM_CHUNK__INIT;
-  FILL_IN(chunk, index, part, output, prompt);
+  FILL_IN(chunk, part, output, prompt);
   chunk.token_ids = (uint32_t *)choice->ids.items + earlier;
   chunk.n_token_ids = part->token_count;
 
@@ -108,10 +108,10 @@ static void set_end(Vllm__Grpc__Engine__GenerateComplete *complete, const struct
   complete->finish_reason = rpc_text(part->end == REQUEST_LENGTH      ? "length"
                                      : part->end == REQUEST_CANCELLED ? "abort"
                                                                       : "stop");
-  if (part->matched_stop.len) {
+  if (part->matched_stop) {
     complete->matched_stop_case =
         VLLM__GRPC__ENGINE__GENERATE_COMPLETE__MATCHED_STOP_MATCHED_STOP_STR;
-    complete->matched_stop_str = part->matched_stop;
+    complete->matched_stop_str = rpc_bytes(part->matched_stop, part->matched_stop_bytes);
   } else if (part->end == REQUEST_STOP_TOKEN) {
     complete->matched_stop_case =
         VLLM__GRPC__ENGINE__GENERATE_COMPLETE__MATCHED_STOP_MATCHED_TOKEN_ID;
@@ -119,13 +119,13 @@ static void set_end(Vllm__Grpc__Engine__GenerateComplete *complete, const struct
   }
 }
 
-static void send_complete(struct rpc_call *call, struct vllm_wishes wishes, size_t index,
+static void send_complete(struct rpc_call *call, struct vllm_wishes wishes,
                           const struct vllm_choice *choice, const struct part *part) {
   struct logprobs output =
       logprobs_of(choice->tokens.items, choice->tokens.count, wishes.output_alternatives);
   struct logprobs prompt = prompt_logprobs_of(&choice->prompt_scores, wishes.prompt_alternatives);
   Vllm__Grpc__Engine__GenerateComplete complete = VLLM__GRPC__ENGINE__GENERATE_COMPLETE__INIT;
-  FILL_IN(complete, index, part, output, prompt);
+  FILL_IN(complete, part, output, prompt);
   complete.output_ids = (uint32_t *)choice->ids.items;
   complete.n_output_ids = choice->ids.count;
   set_end(&complete, part);
@@ -138,8 +138,8 @@ static void send_complete(struct rpc_call *call, struct vllm_wishes wishes, size
   logprobs_free(&prompt);
 }
 
-void vllm_reply_send(struct rpc_call *call, struct vllm_wishes wishes, size_t index,
-                     struct vllm_choice *choice, const struct part *part) {
+void vllm_reply_send(struct rpc_call *call, struct vllm_wishes wishes, struct vllm_choice *choice,
+                     const struct part *part) {
   // The protocol lists the prompt's first token too, though it has no score.
   if (wishes.prompt_alternatives != VLLM_NO_LOGPROBS && !choice->prompt_scores.count)
     array_push(&choice->prompt_scores, (struct token_result){.token.id = part->prompt->items[0]});
@@ -148,8 +148,10 @@ void vllm_reply_send(struct rpc_call *call, struct vllm_wishes wishes, size_t in
   if (wishes.output_alternatives != VLLM_NO_LOGPROBS)
     array_append(&choice->tokens, part->tokens, part->token_count);
 
-  if (wishes.streams && part->token_count) send_chunk(call, wishes, index, choice, part);
-  if (part->end != REQUEST_RUNNING) send_complete(call, wishes, index, choice, part);
+  if (wishes.streams && part->token_count) send_chunk(call, wishes, choice, part);
+  if (part->end == REQUEST_RUNNING) return;
+  send_complete(call, wishes, choice, part);
+  vllm_choice_free(choice);
 }
 
 void vllm_choice_free(struct vllm_choice *choice) {

@@ -1,8 +1,9 @@
 // The replies of one choice of vLLM's Generate.
 #pragma once
 
-#include "worker/api/grpc/completion.h"
 #include "worker/api/vllm/request.h"
+#include "worker/rpc/rpc.h"
+#include "worker/serve/sink.h"
 
 // The choice so far, which its last message repeats. It starts zeroed.
 struct vllm_choice {
@@ -11,7 +12,7 @@ struct vllm_choice {
 };
 
 // Adds `part` to the choice, and sends a chunk, a `complete`, both or neither.
-void vllm_reply_send(struct rpc_call *call, struct vllm_wishes wishes, size_t index,
-                     struct vllm_choice *choice, const struct part *part);
+void vllm_reply_send(struct rpc_call *call, struct vllm_wishes wishes, struct vllm_choice *choice,
+                     const struct part *part);
 
 void vllm_choice_free(struct vllm_choice *choice);

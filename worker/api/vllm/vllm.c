@@ -2,10 +2,12 @@
 #include "worker/api/vllm/vllm.h"
 
 #include "proto/vllm_engine.pb-c.h"
+#include "worker/api/grpc/port.h"
 #include "worker/base/clock.h"
 #include "worker/base/json_file.h"
 #include "worker/base/utf8.h"
 #include "worker/base/version.h"
+#include "worker/engine/engine.h"
 
 #define VLLM_PATH(method) "/" VLLM_SERVICE "/" method
 
@@ -14,7 +16,7 @@ enum { MAX_CONFIG_BYTES = 16 << 20, FLOAT_DIGITS = 7 };
 static void on_health_check(void *context, struct rpc_call *call, void *message) {
   const struct vllm *vllm = context;
   Vllm__Grpc__Engine__HealthCheckResponse reply = VLLM__GRPC__ENGINE__HEALTH_CHECK_RESPONSE__INIT;
-  reply.healthy = !engine_load(vllm->service->engine).is_draining;
+  reply.healthy = !roster_is_draining(vllm->service->roster);
   reply.message = rpc_text(reply.healthy ? "serving" : "draining");
   rpc_call_answer(call, &reply);
   rpc_message_free(message);
@@ -165,7 +167,6 @@ void vllm_add(struct service *service, struct rpc_server *server) {
       .folder = folder ? folder : string_format("%s", service->folder),
       .config = json_file_read(service->folder, "config.json", MAX_CONFIG_BYTES, &ignored),
       .started_s = clock_now_s(),
-      .calls_lock = PTHREAD_MUTEX_INITIALIZER,
       .bundle_lock = PTHREAD_MUTEX_INITIALIZER};
   rpc_server_add(server, (struct rpc_service){.methods = METHODS,
                                               .method_count = COUNT_OF(METHODS),

@@ -2,10 +2,9 @@
 #pragma once
 
 #include <jansson.h>
-#include <sys/queue.h>
 
-#include "worker/api/grpc/service.h"
 #include "worker/api/vllm/tokenizer_bundle.h"
+#include "worker/serve/service.h"
 
 // The context of its handlers.
 struct vllm {
@@ -13,9 +12,6 @@ struct vllm {
   char *folder;   // Absolute.
   json_t *config; // For the labels that only gateways read; NULL if config.json has gone.
   double started_s;
-
-  pthread_mutex_t calls_lock;
-  LIST_HEAD(, vllm_call) calls; // Those of Generate, for Abort to find.
 
   pthread_mutex_t bundle_lock;
   struct tokenizer_bundle *bundle; // Made when it is first asked for.

@@ -1,6 +1,6 @@
-// Generate sends one message for each part of its one completion.
-#include "worker/api/grpc/generation.h"
+// Generate sends one message for each part of a choice.
 #include "worker/api/grpc/inference.h"
+#include "worker/api/grpc/stream.h"
 
 // A TokenLogprob and all that it points to.
 struct entry {
@@ -31,7 +31,7 @@ static void set_end(Lockstep__V1__GenerateResponse *reply, Lockstep__V1__Usage *
       [REQUEST_STOP_TOKEN] = LOCKSTEP__V1__FINISH_REASON__FINISH_REASON_STOP,
       [REQUEST_LENGTH] = LOCKSTEP__V1__FINISH_REASON__FINISH_REASON_LENGTH};
   reply->finish_reason = REASONS[part->end];
-  ASSERT(reply->finish_reason); // This service has no Abort, and the server ends before the engine.
+  ASSERT(reply->finish_reason); // Its calls have no id to abort, and end before the engine does.
   lockstep__v1__usage__init(usage);
   usage->prompt_tokens = (uint32_t)part->prompt->count;
   usage->completion_tokens = (uint32_t)part->completion_tokens;
@@ -39,12 +39,11 @@ static void set_end(Lockstep__V1__GenerateResponse *reply, Lockstep__V1__Usage *
   reply->usage = usage;
 }
 
-static void send_reply(void *context, struct rpc_call *call, size_t choice,
-                       const struct part *part) {
-  (void)choice;
+static void send_reply(void *context, struct rpc_call *call, const struct part *part) {
   const bool *wants_logprobs = context;
   Lockstep__V1__GenerateResponse reply = LOCKSTEP__V1__GENERATE_RESPONSE__INIT;
-  reply.text = part->text;
+  reply.index = (uint32_t)part->choice;
+  reply.text = rpc_bytes(part->text, part->text_bytes);
   reply.n_token_ids = part->token_count;
   reply.token_ids = NEW(uint32_t, part->token_count);
   for (size_t i = 0; i < part->token_count; i++)
@@ -67,10 +66,10 @@ static void send_reply(void *context, struct rpc_call *call, size_t choice,
 }
 
 void inference_on_generate(void *context, struct rpc_call *call, void *message) {
-  static const struct generation_format FORMAT = {.send = send_reply, .close = free};
   const Lockstep__V1__GenerateRequest *request = message;
   bool *wants_logprobs = NEW(bool, 1);
   *wants_logprobs = request->logprobs || request->top_logprobs;
-  generation_add(generation_open(context, call, &FORMAT, wants_logprobs), request, TEXT_PLAIN);
+  struct generate_params params = inference_read_request(context, request);
   rpc_message_free(message);
+  stream_open(context, call, &params, (struct stream_format){send_reply, free, wants_logprobs});
 }

@@ -1,61 +1,47 @@
-#include "worker/api/grpc/completion.h"
+#include "worker/serve/completion.h"
 
 #include "worker/base/numbers.h"
-#include "worker/text/detokenizer.h"
-#include "worker/text/stop_filter.h"
 
 struct completion {
   struct request *request;
   struct detokenizer *detokenizer; // NULL if there is no text.
-  struct stop_filter *stop_filter;
+  struct stop_filter stop_filter;
 
   struct request_output pending;
   size_t taken_scores, taken_tokens; // Of `pending`.
   int token_count;                   // In all.
-  bool has_ended;
 
   struct bytes piece, text; // Of the latest token, and of the latest part.
 };
 
-struct completion *completion_create(const struct service *service, struct request *request,
-                                     const Lockstep__V1__GenerateRequest *message,
-                                     enum text_kind text_kind) {
+struct completion *completion_create(struct request *request, struct detokenizer *detokenizer,
+                                     const struct stop_automaton *stops) {
   struct completion *completion = NEW(struct completion, 1);
-  completion->request = request;
-  if (service->tokenizer && text_kind != TEXT_NONE)
-    completion->detokenizer =
-        detokenizer_create(service->tokenizer, request->prompt.items, request->prompt.count,
-                           text_kind == TEXT_WITH_SPECIAL_TOKENS);
-  completion->stop_filter = stop_filter_create();
-  if (completion->detokenizer) detokenizer_watch(completion->detokenizer, completion->stop_filter);
-  for (size_t i = 0; i < message->n_stop; i++)
-    stop_filter_add(completion->stop_filter, (const char *)message->stop[i].data,
-                    message->stop[i].len);
+  *completion = (struct completion){
+      .request = request, .detokenizer = detokenizer, .stop_filter = {.automaton = stops}};
+  if (detokenizer) detokenizer_watch(detokenizer, &completion->stop_filter);
   return completion;
 }
 
 void completion_free(struct completion *completion) {
   request_abandon(completion->request);
   detokenizer_free(completion->detokenizer);
-  stop_filter_free(completion->stop_filter);
   request_output_free(&completion->pending);
   array_free(&completion->piece);
   array_free(&completion->text);
   free(completion);
 }
 
-void completion_cancel(struct completion *completion) {
-  request_cancel(completion->request);
+struct request *completion_request(const struct completion *completion) {
+  return completion->request;
 }
 
 static void filter_piece(struct completion *completion, struct part *part) {
   const struct bytes *piece = &completion->piece;
-  if (!stop_filter_push(completion->stop_filter, piece->items, piece->count, &completion->text))
+  if (!stop_filter_push(&completion->stop_filter, piece->items, piece->count, &completion->text))
     return;
-  size_t size;
-  const char *stop = stop_filter_match(completion->stop_filter, &size);
   part->end = REQUEST_STOP_TOKEN;
-  part->matched_stop = rpc_bytes(stop, size);
+  part->matched_stop = stop_filter_match(&completion->stop_filter, &part->matched_stop_bytes);
 }
 
 // Adds the text of a token, or with NO_TOKEN what is held back at the end.
@@ -72,7 +58,7 @@ static void add_text(struct completion *completion, int32_t id, struct part *par
     array_append(&completion->text, piece->items, piece->count);
   else
     filter_piece(completion, part);
-  if (id == NO_TOKEN) stop_filter_flush(completion->stop_filter, &completion->text);
+  if (id == NO_TOKEN) stop_filter_flush(&completion->stop_filter, &completion->text);
 }
 
 static void take_scores(struct completion *completion, struct part *part) {
@@ -102,7 +88,6 @@ static bool has_taken_all(const struct completion *completion) {
 }
 
 bool completion_next(struct completion *completion, struct part *part) {
-  if (completion->has_ended) return false;
   struct request_output *pending = &completion->pending;
   if (has_taken_all(completion)) {
     pending->prompt_scores.count = pending->generated.count = 0;
@@ -119,9 +104,8 @@ bool completion_next(struct completion *completion, struct part *part) {
     part->end = pending->end;
     add_text(completion, NO_TOKEN, part);
   }
-  part->text = rpc_bytes(completion->text.items, completion->text.count);
+  part->text = completion->text.items;
+  part->text_bytes = completion->text.count;
   part->completion_tokens = completion->token_count;
-  completion->has_ended = part->end != REQUEST_RUNNING;
-  if (completion->has_ended) request_cancel(completion->request);
   return !part_is_empty(part);
 }

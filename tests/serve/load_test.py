@@ -1,0 +1,158 @@
+"""Whatever one client sends, or fails to read, is bounded, and holds up nobody else."""
+
+import json
+import re
+import time
+from pathlib import Path
+
+import grpc
+import pytest
+from grpc import StatusCode
+
+from tests.support.checkpoint import write_checkpoint
+from tests.support.client import (
+    CALL_TIMEOUT_S,
+    SERVICE,
+    Client,
+    endless,
+    failure,
+    finish,
+    message_class,
+    wait_until,
+)
+from tests.support.monitor import scrape
+from tests.support.program import LEAN_SANITIZER, Group, cpu_time_s
+
+FOUR_MEGABYTES = "the thing " * 400_000
+SMALL_WINDOW = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1024)]
+LONG_TOKEN, LONG_TOKEN_ID = "<" + "x" * 998 + ">", 264
+
+
+def peak_mib(group):
+    status = Path(f"/proc/{group.process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
+
+
+def start_call(client, name, message):
+    """Like a stream, it is read only when it is iterated."""
+    send = client.channel.unary_stream(SERVICE + name)
+    return send(message.SerializeToString(), timeout=CALL_TIMEOUT_S)
+
+
+def tokenize_later(client, text):
+    message = message_class("TokenizeRequest")(text=text).SerializeToString()
+    return client.channel.unary_unary(SERVICE + "Tokenize").future(message, CALL_TIMEOUT_S)
+
+
+@pytest.fixture(scope="module")
+def verbose_model(tmp_path_factory):
+    """One of its tokens has 1,000 bytes, so a text's size alone does not say whether it fits."""
+    folder = write_checkpoint(tmp_path_factory.mktemp("verbose"), max_position_embeddings=8192)
+    added = {"added_tokens_decoder": {LONG_TOKEN_ID: {"content": LONG_TOKEN, "special": True}}}
+    (folder / "tokenizer_config.json").write_text(json.dumps(added))
+    return folder
+
+
+@pytest.mark.parametrize("folder", ["model", "verbose_model"])
+def test_four_prompts_of_4_mb_are_refused_without_being_tokenized_whole(folder, request):
+    with Group(request.getfixturevalue(folder)) as group:
+        before_s = cpu_time_s(group.process.pid)
+        tokenize_later(group.client, FOUR_MEGABYTES).result()
+        one_whole_s = cpu_time_s(group.process.pid) - before_s
+        for stream in [group.client.start(endless(FOUR_MEGABYTES)) for _ in range(4)]:
+            code, details = failure(finish, stream)
+            assert code == StatusCode.INVALID_ARGUMENT and "exceed the context" in details
+        assert cpu_time_s(group.process.pid) - before_s - one_whole_s < 3 * one_whole_s
+
+
+def test_nobody_waits_while_megabytes_are_tokenized(model):
+    """Rounds are counted and not timed, so that a busy machine slows both sides alike."""
+    with Group(model) as group, Client(group.address) as sender:
+        check = group.client.method("grpc.health.v1.Health.Check")
+        before_s = cpu_time_s(group.process.pid)
+        # No merge ends in this text, so it is the slowest kind.
+        calls = [tokenize_later(sender, "thing" * 800_000) for _ in range(4)]
+        wait_until(lambda: cpu_time_s(group.process.pid) > before_s + 0.1)
+        waits_s = []
+        while sum(call.done() for call in calls) < 3:
+            started_s = time.monotonic()
+            check()
+            waits_s.append(time.monotonic() - started_s)
+            assert len(group.client.run(endless("the", max_tokens=2)).ids) == 2
+        assert [call.code() for call in calls] == [StatusCode.OK] * 4
+        assert len(waits_s) >= 10 and sorted(waits_s)[len(waits_s) * 9 // 10] < 0.1
+
+
+def test_a_text_of_4_mb_that_fits_is_served(verbose_model):
+    with Group(verbose_model) as group:
+        completion = group.client.generate(LONG_TOKEN * 4000, max_tokens=1)
+        assert completion.usage.prompt_tokens == 1 + 4000
+
+
+def test_a_long_text_is_served_where_only_its_end_is_kept(model):
+    with Group(model) as group:
+        generate = group.client.method("vllm.grpc.engine.VllmEngine.Generate")
+        parameters = {"max_tokens": 1, "truncate_prompt_tokens": 10}
+        [reply] = generate(text=FOUR_MEGABYTES[:500_000], sampling_params=parameters)
+        assert reply.complete.prompt_tokens == 10
+
+
+def test_128_choices_share_the_automaton_of_1024_stop_strings(model):
+    stops = [f"{i:04}".ljust(64, "x") for i in range(1024)]
+    with Group(model, LEAN_SANITIZER) as group:
+        generate = group.client.method("vllm.grpc.engine.VllmEngine.Generate")
+        parameters = {"n": 128, "max_tokens": 4, "ignore_eos": True}
+        list(generate(text="the", sampling_params=parameters))
+        before_mib = peak_mib(group)
+        replies = generate(text="the", sampling_params={**parameters, "stop": stops})
+        assert sorted(each.complete.index for each in replies) == list(range(128))
+        assert peak_mib(group) - before_mib < 32
+
+
+def test_800_clients_that_stop_reading_hold_only_the_batch_and_the_queue(model):
+    message = endless(max_tokens=100, top_logprobs=20)
+    options = {"max_batch": 8, "max_queue": 8, "metrics_listen": "127.0.0.1:0"}
+    with Group(model, **options) as group, Client(group.address, options=SMALL_WINDOW) as stalled:
+        held = []
+        while len(held) < 16:
+            stream = stalled.start(message)
+            held.append((next(stream), stream))
+            group.client.assert_all_pages_return()
+        for _ in range(800 - len(held)):
+            code, details = failure(next, stalled.start(message))
+            assert code == StatusCode.RESOURCE_EXHAUSTED and "have not read" in details
+        status = group.client.status()
+        assert (status.running_requests, status.waiting_requests, status.open_calls) == (0, 0, 16)
+        assert scrape(group)["lockstep_open_calls"] == 16
+
+        first, rest = held.pop()
+        assert len(finish([first, *rest]).ids) == 100
+        assert len(group.client.run(message).ids) == 100
+        for _, stream in held:
+            stream.cancel()
+        wait_until(lambda: group.client.status().open_calls == 0)
+
+
+def test_unread_replies_of_detokenize_are_bounded(verbose_model):
+    ids = [LONG_TOKEN_ID] * 16_000
+    message = message_class("TokenIds")(ids=ids)
+    with (
+        Group(verbose_model, metrics_listen="127.0.0.1:0") as group,
+        Client(group.address, options=SMALL_WINDOW) as stalled,
+    ):
+        code, details = failure(group.client.detokenize, ids * 5)
+        assert code == StatusCode.INVALID_ARGUMENT and "67108864 bytes" in details
+        # Eight replies of 16 MB fit in 128 MiB. Two are made at a time, and so may overshoot.
+        calls = [start_call(stalled, "Detokenize", message) for _ in range(12)]
+        wait_until(lambda: scrape(group)["lockstep_refusals_total", "intake_full"] >= 3)
+        for call in calls:
+            call.cancel()
+        with Client(group.address, options=[("grpc.max_receive_message_length", -1)]) as reader:
+            assert wait_until(lambda: unless_full(reader.detokenize, ids)) == LONG_TOKEN * len(ids)
+
+
+def unless_full(call, *arguments):
+    try:
+        return call(*arguments)
+    except grpc.RpcError as error:
+        assert error.code() == StatusCode.RESOURCE_EXHAUSTED

@@ -1,0 +1,49 @@
+#include "worker/serve/choices.h"
+
+enum outcome choices_make(struct choices *choices, const struct service *service,
+                          struct generate_params *params, const struct sink *sink,
+                          struct error *error) {
+  enum outcome outcome = params_tokenize(service, params, error);
+  if (outcome != OUTCOME_OK) return outcome;
+  *choices = (struct choices){.items = NEW(struct completion *, params->choice_count),
+                              .count = params->choice_count,
+                              .stops = stop_automaton_create(&params->stops)};
+  struct detokenizer *first = NULL;
+  for (size_t i = 0; i < choices->count; i++) {
+    struct request *request = request_create(sink->wake, sink->context);
+    params_fill_request(service, params, i, request);
+    choices->prompt_tokens = request->prompt.count;
+    struct detokenizer *own = NULL;
+    if (first)
+      own = detokenizer_copy(first);
+    else if (service->tokenizer && params->text_kind != TEXT_NONE)
+      own = first =
+          detokenizer_create(service->tokenizer, request->prompt.items, request->prompt.count,
+                             params->text_kind == TEXT_WITH_SPECIAL_TOKENS);
+    choices->items[i] = completion_create(request, own, choices->stops);
+  }
+  return OUTCOME_OK;
+}
+
+void choices_free(struct choices *choices) {
+  for (size_t i = 0; i < choices->count; i++) choices_drop(choices, i);
+  free(choices->items);
+  stop_automaton_free(choices->stops);
+  *choices = (struct choices){0};
+}
+
+bool choices_submit(const struct choices *choices, const struct service *service) {
+  struct request *requests[MAX_CHOICES];
+  for (size_t i = 0; i < choices->count; i++) requests[i] = completion_request(choices->items[i]);
+  return service->submit(service->engine, requests, choices->count);
+}
+
+void choices_cancel(const struct choices *choices) {
+  for (size_t i = 0; i < choices->count; i++)
+    if (choices->items[i]) request_cancel(completion_request(choices->items[i]));
+}
+
+void choices_drop(struct choices *choices, size_t index) {
+  if (choices->items[index]) completion_free(choices->items[index]);
+  choices->items[index] = NULL;
+}

@@ -1,0 +1,67 @@
+// What a client asks to have generated, as plain data, and the one set of checks for it. Each error
+// names its field.
+#pragma once
+
+#include "worker/serve/service.h"
+#include "worker/text/stop_filter.h"
+
+enum {
+  MAX_CHOICES = 128,
+  MAX_ID_BYTES = 1024,
+  MAX_STOP_STRINGS = 1024,
+  MAX_STOP_BYTES = 1 << 16, // Of all stop strings together.
+  MAX_STOP_TOKEN_IDS = 4096,
+  MAX_BIAS_ENTRIES = 1 << 18,
+  // A text is tokenized this far beyond the context, so that a refusal can say how much to cut.
+  MAX_EXCESS_TOKENS = 1 << 14,
+};
+
+// The most that a temperature, penalty or bias may be, so that no logit overflows on its account.
+#define MAX_SAMPLING_MAGNITUDE 1e6
+
+// The text that is made of the tokens, and in which stop strings are sought.
+enum text_kind { TEXT_NONE, TEXT_PLAIN, TEXT_WITH_SPECIAL_TOKENS };
+
+// It owns its arrays. inference.proto explains the fields that it has too.
+struct generate_params {
+  struct bytes id; // The client's name for the call, for the log and for aborts. May be empty.
+
+  // The prompt is the text, or if that is empty the ids.
+  struct bytes text;
+  bool adds_special_tokens;
+  struct token_ids ids;
+  const char *ids_field; // What the wire format calls them.
+  uint32_t kept_tokens;  // Only the prompt's last so many are used; 0 keeps all.
+  struct bytes cache_salt;
+
+  uint32_t choice_count; // Choice i takes the seed + i.
+  uint32_t max_tokens, min_tokens;
+  bool generates_nothing;
+  uint32_t score_from; // The first prompt position to score; 0 for none.
+  uint32_t top_logprobs;
+
+  struct sampling sampling; // Less its alternative_count.
+  struct ARRAY_OF(struct token_bias) biases;
+
+  struct stop_strings stops;
+  struct token_ids stop_ids;
+  bool ignores_eos;
+  enum text_kind text_kind;
+};
+
+// One choice of plain text, with the checkpoint's sampling and a fresh seed.
+struct generate_params params_defaults(const struct service *service);
+void params_free(struct generate_params *params);
+size_t params_bytes(const struct generate_params *params);
+
+// Every check that needs no tokenizing, quickly enough for a network thread.
+enum outcome params_check(const struct service *service, const struct generate_params *params,
+                          struct error *error);
+
+// For an intake job, after params_check: turns a text into `ids`, and checks those.
+enum outcome params_tokenize(const struct service *service, struct generate_params *params,
+                             struct error *error);
+
+// After both: fills in the fresh `request` of one choice.
+void params_fill_request(const struct service *service, const struct generate_params *params,
+                         size_t choice, struct request *request);
