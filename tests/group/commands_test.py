@@ -113,6 +113,24 @@ def test_generate_passes_its_options_on(group):
     assert result["usage"] == usage
 
 
+def test_generate_prints_each_choice(group, model):
+    fields = {"max_tokens": 9, "ignore_eos": True}
+    expected = [group.client.generate("a", seed=seed, **fields) for seed in (3, 4, 5)]
+    arguments = ["generate", "--prompt", "a", "--max-tokens", 9, "--ignore-eos", "--seed", 3]
+    printed = json_lines(*arguments, "--n", 3, "--model", model, "--device", "cpu")
+    assert [(each["index"], each["token_ids"]) for each in printed] == [
+        *enumerate(each.ids for each in expected)
+    ]
+    text = "".join(each.text + "\n" for each in expected).replace("\r", "\n")
+    assert output(*arguments, "--n", 3, "--server", group.address) == text
+
+
+def test_generate_passes_its_salt_on(group):
+    arguments = ["generate", "--server", group.address, "--prompt", "z" * 40, "--max-tokens", 1]
+    results = [json_lines(*arguments, "--cache-salt", salt)[0] for salt in "aba"]
+    assert [each["usage"]["cached_tokens"] for each in results] == [0, 0, 32]
+
+
 def test_generate_reports_a_refusal(group):
     result = lockstep("generate", "--server", group.address, "--prompt", "a", "--max-tokens", 5000)
     assert "max_tokens" in error_line(result, 2)
