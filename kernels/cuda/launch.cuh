@@ -4,6 +4,13 @@
 // anything that an earlier kernel of the step reads or writes. Up to there it may fetch weights,
 // the step's input, what `embed` prepared, and keys and values of earlier steps. Some block of
 // every kernel must await, or its successor could overtake its predecessor.
+//
+// A release lets any successor start early that was launched to overlap, a library's too:
+// - Ours await. The kernels' tests run each operation behind one that releases and writes late.
+// - cuBLASLt's await if they overlap; tests/kernels/overlap_test.c tries a model's shapes.
+// - Copies, events and NCCL's ordinary kernels do not overlap.
+// - NCCL's symmetric kernels do, and in some versions never await: collective/policy.c rules those
+//   out. Every start proves its sums behind such a late kernel, whatever the version.
 #pragma once
 
 #include <cuda_bf16.h>

@@ -1,10 +1,31 @@
-load("//tools/build:cuda.bzl", "if_cuda")
+load("//tools/build:cuda.bzl", "cuda_objects", "if_cuda")
+
+cuda_objects(
+    name = "late",
+    srcs = ["late.cu"],
+    hdrs = [
+        "late.h",
+        "//kernels:cuda_headers",
+    ],
+    tags = ["manual"],
+)
 
 cc_library(
     name = "twins",
     testonly = True,
-    srcs = ["twins.c"],
-    hdrs = ["twins.h"],
+    srcs = [
+        "twins.c",
+        ":late",
+    ],
+    hdrs = [
+        "late.h",
+        "twins.h",
+    ],
+    linkstatic = True,
+    target_compatible_with = if_cuda(
+        [],
+        ["@platforms//:incompatible"],
+    ),
     deps = [
         "//kernels",
         "//worker/base",
@@ -16,24 +37,11 @@ cc_library(
     name = name,
     srcs = [name + ".c"],
     tags = ["gpu"],
-    target_compatible_with = if_cuda(
-        [],
-        ["@platforms//:incompatible"],
-    ),
     deps = [":twins"],
 ) for name in [
     "attend_test",
     "elementwise_test",
+    "overlap_test",
     "project_test",
     "sample_test",
 ]]
-
-cc_test(
-    name = "host_memory_test",
-    srcs = ["host_memory_test.c"],
-    deps = [
-        "//kernels",
-        "//worker/base",
-        "@system//:cmocka",
-    ],
-)

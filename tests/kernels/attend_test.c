@@ -155,6 +155,7 @@ static void check(void **state, struct attention op, enum variant variant, const
       op.out = out.on[side];
       op.query_norm = variant == WITH_NORMS ? query_norm.on[side] : NULL;
       op.key_norm = variant == WITH_NORMS ? key_norm.on[side] : NULL;
+      twins_write_late(twins, qkv, side);
       twins->devices[side]->kernels->attend(twins->devices[side], &batches[side], &op);
     }
     twins_expect_close(twins, out, (size_t)tokens, 8, false);

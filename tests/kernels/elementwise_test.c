@@ -9,9 +9,11 @@ static void add(void **state) {
   for (size_t i = 0; i < COUNT_OF(WIDTHS); i++) {
     struct buffer sum = twins_random(twins, ACTIVATIONS, (size_t)WIDTHS[i], 4);
     struct buffer term = twins_random(twins, ACTIVATIONS, sum.count, 1);
-    for (int side = 0; side < SIDES; side++)
+    for (int side = 0; side < SIDES; side++) {
+      twins_write_late(twins, term, side);
       twins->devices[side]->kernels->add(twins->devices[side], sum.on[side], term.on[side],
                                          sum.count);
+    }
     twins_expect_close(twins, sum, sum.count, 0.5, false);
   }
 }
@@ -25,6 +27,7 @@ static void select_outputs(void **state) {
     struct buffer out = twins_poisoned(twins, ACTIVATIONS, COUNT_OF(TOKENS) * WIDTHS[i]);
     for (int side = 0; side < SIDES; side++) {
       struct batch batch = {.output_count = COUNT_OF(TOKENS), .output_tokens = tokens.on[side]};
+      twins_write_late(twins, in, side);
       twins->devices[side]->kernels->select_outputs(twins->devices[side], &batch, out.on[side],
                                                     in.on[side], WIDTHS[i]);
     }
@@ -37,9 +40,11 @@ static void checksum(void **state) {
   struct buffer sum = twins_bytes(twins, &(uint32_t){12345}, sizeof(uint32_t));
   for (size_t i = 0; i < COUNT_OF(WIDTHS); i++) {
     struct buffer data = twins_random(twins, FLOATS, (size_t)WIDTHS[i], 1);
-    for (int side = 0; side < SIDES; side++)
+    for (int side = 0; side < SIDES; side++) {
+      twins_write_late(twins, data, side);
       twins->devices[side]->kernels->checksum(twins->devices[side], sum.on[side], data.on[side],
                                               data.count * sizeof(float));
+    }
     twins_expect_same(twins, sum);
   }
 }

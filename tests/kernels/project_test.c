@@ -28,6 +28,7 @@ static void check(struct twins *twins, int tokens, int rows, int columns,
                             .bias = has_bias ? bias.on[side] : NULL,
                             .finish = finish,
                             .out = out.on[side]};
+    twins_write_late(twins, in, side);
     twins->devices[side]->kernels->project(twins->devices[side], &op);
   }
   twins_expect_close(twins, out, 1, finish == PROJECT_GATE ? 8 : 3, false);

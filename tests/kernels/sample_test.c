@@ -107,6 +107,7 @@ static void check(void **state, bool gathers, int vocab_size, int part_count, in
                           .vocab_size = vocab_size};
     const float *values = logits.on[side];
     struct candidate *nominees = candidates.on[side];
+    twins_write_late(twins, logits, side);
     if (gathers) {
       device->kernels->sample(device, &batch, &(struct logits){values, part_count, width, 0});
       continue;
@@ -115,6 +116,7 @@ static void check(void **state, bool gathers, int vocab_size, int part_count, in
       struct logits own = {values + (size_t)part * OUTPUTS * width, 1, width, part * width};
       device->kernels->nominate(device, &batch, &own, nominees + (size_t)part * OUTPUTS);
     }
+    twins_write_late(twins, candidates, side);
     device->kernels->elect(device, &batch, nominees, part_count);
   }
   expect_same_results(twins, results);

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "tests/kernels/late.h"
+
 enum { GUARD_BYTES = 256, GUARD = 0xff, SKIPPED = 77, CPU_THREADS = 8 };
 
 static struct twins current;
@@ -101,6 +103,16 @@ struct buffer twins_bytes(struct twins *twins, const void *bytes, size_t count) 
   for (int side = 0; side < SIDES; side++)
     buffer.on[side] = place(twins->devices[side], bytes, count);
   return buffer;
+}
+
+void twins_write_late(struct twins *twins, struct buffer buffer, enum side side) {
+  if (side == CPU) return;
+  struct device *gpu = twins->devices[GPU];
+  size_t bytes = bytes_of(twins, buffer, GPU);
+  void *values = gpu->allocate(gpu, bytes);
+  gpu->copy(gpu, values, buffer.on[GPU], bytes);
+  CUDA_CHECK(cudaMemsetAsync(buffer.on[GPU], GUARD, bytes, cuda_lend_stream(gpu)));
+  late_copy(gpu, buffer.on[GPU], values, bytes);
 }
 
 void *twins_read(struct twins *twins, struct buffer buffer, enum side side) {

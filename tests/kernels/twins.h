@@ -46,6 +46,10 @@ struct buffer twins_random(struct twins *twins, enum content content, size_t cou
 struct buffer twins_poisoned(struct twins *twins, enum content content, size_t count);
 struct buffer twins_bytes(struct twins *twins, const void *bytes, size_t count);
 
+// On the GPU, makes the buffer NaN until the end of a kernel that lets its successor start at once.
+// Call it just before the operation that reads the buffer, which then fails unless it waits.
+void twins_write_late(struct twins *twins, struct buffer buffer, enum side side);
+
 // One side's bytes, to be freed. Fails if its guards have changed.
 void *twins_read(struct twins *twins, struct buffer buffer, enum side side);
 
