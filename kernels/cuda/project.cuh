@@ -8,6 +8,13 @@
 #if __CUDA_ARCH__ >= 900
 #define HAS_BULK_COPIES 1
 
+// On sm_120 a copy to a cluster is a slow call into the driver. CUDA 12.8 brought the other form.
+#if CUDART_VERSION >= 12080
+#define OWN_SHARED_MEMORY "shared::cta"
+#else
+#define OWN_SHARED_MEMORY "shared::cluster"
+#endif
+
 // Counts the bytes of bulk copies into shared memory, one round after another.
 struct arrivals {
   uint64_t barrier;
@@ -26,7 +33,8 @@ struct arrivals {
         : "memory");
   }
   __device__ void copy(void *to, const void *from, int bytes) {
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+    asm volatile("cp.async.bulk." OWN_SHARED_MEMORY
+                 ".global.mbarrier::complete_tx::bytes.L2::cache_hint "
                  "[%0], [%1], %2, [%3], %4;" ::"r"(shared_address(to)),
                  "l"(from), "r"(bytes), "r"(shared_address(&barrier)), "l"(evict_first())
                  : "memory");
