@@ -1,6 +1,8 @@
 // What the fused projections share: weights that arrive by bulk copy, and the finish of two rows.
 #pragma once
 
+#include <type_traits>
+
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/tiles.cuh"
@@ -52,6 +54,10 @@ __device__ inline void bulk_prefetch(const void *from, int bytes) {
 }
 #endif
 
+// A norm's weights are applied in 16 bits, before its divisor is known. The inputs are the fewer
+// values to scale, but some reach 10,000, which in fp16 would overflow. There the matrix is scaled.
+template <typename T> constexpr bool NORM_SCALES_MATRIX = std::is_same_v<T, __half>;
+
 // The thread that finishes a pair of rows fetches what it adds to them while the weights stream.
 template <typename T> struct row_pair {
   size_t index;
@@ -63,7 +69,7 @@ template <typename T> struct row_pair {
     old = op.finish == PROJECT_ADD ? ((const uint32_t *)op.out)[index] : 0;
   }
 
-  // The norm's weights have scaled the input. Its divisor has waited for the sum of `squares`.
+  // The norm's weights have been applied. Its divisor has waited for the sum of `squares`.
   __device__ void finish(const projection &op, float2 y, float squares) const {
     float scale = op.norm ? rsqrtf(squares / op.weight.columns + op.norm_epsilon) : 1;
     float2 a = unpack<T>(bias), b = unpack<T>(old);

@@ -53,7 +53,7 @@ __device__ static void multiply_slice(sums<S> &sums, const T *slice, const proje
       if (!op.norm) continue;
       for (int i = 0; i < 4; i++) {
         sums.squares[t] = add_squares<T>(sums.squares[t], inputs[t][i]);
-        inputs[t][i] = multiply_pairs<T>(inputs[t][i], norm[i]);
+        if (!NORM_SCALES_MATRIX<T>) inputs[t][i] = multiply_pairs<T>(inputs[t][i], norm[i]);
       }
     }
 #pragma unroll
@@ -61,6 +61,9 @@ __device__ static void multiply_slice(sums<S> &sums, const T *slice, const proje
       // Beyond their end the weights are stale, so the zeros of the first token stand in.
       int column = k + 16 * half + lane / 16 * PIECE;
       load_matrices(weights, slice + (column < real_count ? row : TOKEN_ROW) * S::PITCH + column);
+      if (NORM_SCALES_MATRIX<T> && op.norm)
+        for (int i = 0; i < 4; i++)
+          weights[i] = multiply_pairs<T>(weights[i], norm[2 * half + i / 2]);
       for (int t = 0; t < S::TOKEN_TILES; t++)
         multiply_tiles<T>(sums.products[t], weights, inputs[t][2 * half], inputs[t][2 * half + 1]);
     }

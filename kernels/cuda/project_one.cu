@@ -4,6 +4,11 @@
 // has ended.
 #include "kernels/cuda/project.cuh"
 
+template <typename T> __device__ static uint4 multiply_pieces(uint4 a, uint4 b) {
+  return {multiply_pairs<T>(a.x, b.x), multiply_pairs<T>(a.y, b.y), multiply_pairs<T>(a.z, b.z),
+          multiply_pairs<T>(a.w, b.w)};
+}
+
 // A thread takes PIECES pieces of each of the block's 2 * PAIRS rows.
 template <typename T, int THREADS, int PIECES, int PAIRS>
 __global__ __launch_bounds__(THREADS) static void project_one_kernel(projection op) {
@@ -35,13 +40,10 @@ __global__ __launch_bounds__(THREADS) static void project_one_kernel(projection 
   if (finishes) pair.fetch(op, 0, first_row + 2 * threadIdx.x);
   if (op.norm) {
     float squares = 0;
-    auto scale = [&](uint32_t input, uint32_t norm) {
-      squares = add_squares<T>(squares, input);
-      return multiply_pairs<T>(input, norm);
-    };
     for (int i = 0; i < PIECES; i++) {
-      uint4 x = inputs[i], norm = norms[i];
-      inputs[i] = {scale(x.x, norm.x), scale(x.y, norm.y), scale(x.z, norm.z), scale(x.w, norm.w)};
+      uint4 x = inputs[i];
+      for (uint32_t two : {x.x, x.y, x.z, x.w}) squares = add_squares<T>(squares, two);
+      if (!NORM_SCALES_MATRIX<T>) inputs[i] = multiply_pieces<T>(x, norms[i]);
     }
     squares = warp_sum(squares);
     if (lane == 0) of_warp[PAIRS][warp_index()].x = squares;
@@ -55,6 +57,8 @@ __global__ __launch_bounds__(THREADS) static void project_one_kernel(projection 
     const uint4 *upper_row = shared + min(2 * p, row_count - 2) * row_pieces;
     for (int i = 0; i < PIECES; i++) {
       uint4 upper = piece_of(upper_row, i), lower = piece_of(upper_row + row_pieces, i);
+      if (NORM_SCALES_MATRIX<T> && op.norm)
+        upper = multiply_pieces<T>(upper, norms[i]), lower = multiply_pieces<T>(lower, norms[i]);
       multiply_tiles<T>(sums, {upper.x, lower.x, upper.y, lower.y}, inputs[i].x, inputs[i].y);
       multiply_tiles<T>(sums, {upper.z, lower.z, upper.w, lower.w}, inputs[i].z, inputs[i].w);
     }

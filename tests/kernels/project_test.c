@@ -58,6 +58,29 @@ static void fused(void **state) {
   for (size_t i = 0; i < COUNT_OF(TOKEN_COUNTS); i++) check_every_finish(twins, TOKEN_COUNTS[i]);
 }
 
+// An input of 10,000 with a norm weight of 8 is beyond fp16, until it is divided by the norm.
+static void fused_norm_of_large_values(void **state) {
+  static const int CASES[][2] = {{1, 48}, {1, 1552}, {5, 48}, {16, 48}}; // Tokens and rows.
+  enum { COLUMNS = 4104 };
+  struct twins *twins = twins_open(state, LIMITS);
+  for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+    int tokens = CASES[i][0], rows = CASES[i][1];
+    struct buffer in = twins_random(twins, ACTIVATIONS, (size_t)tokens * COLUMNS, 10000);
+    struct buffer norm = twins_random(twins, ACTIVATIONS, COLUMNS, 8);
+    struct buffer weight = twins_random(twins, WEIGHTS, (size_t)rows * COLUMNS, 0.05F);
+    struct buffer out = twins_poisoned(twins, ACTIVATIONS, (size_t)tokens * rows);
+    for (int side = 0; side < SIDES; side++) {
+      struct projection op = {.in = in.on[side],
+                              .token_count = tokens,
+                              .norm = norm.on[side],
+                              .weight = {weight.on[side], rows, COLUMNS},
+                              .out = out.on[side]};
+      twins->devices[side]->kernels->project(twins->devices[side], &op);
+    }
+    twins_expect_close(twins, out, 1, 3, false);
+  }
+}
+
 static void cublas(void **state) {
   struct twins *twins = twins_open(state, LIMITS);
   check_every_finish(twins, 17);
@@ -106,6 +129,7 @@ static void cublas_with_a_timed_choice(void **state) {
 int main(int argc, char **argv) {
   if (argc > 1) cmocka_set_skip_filter(argv[1]);
   const struct CMUnitTest tests[] = {cmocka_unit_test(fused),
+                                     cmocka_unit_test(fused_norm_of_large_values),
                                      cmocka_unit_test(cublas),
                                      cmocka_unit_test(cublas_for_shapes_that_cannot_be_fused),
                                      cmocka_unit_test(norm_alone),
