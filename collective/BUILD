@@ -1,23 +1,29 @@
 load("//tools/build:cuda.bzl", "cuda_objects", "if_cuda")
 
+WITH_CUDA = [
+    "nccl.c",
+    "nccl_path.h",
+    "nccl_window.c",
+    "peer.c",
+    "peer_kernel.h",
+]
+
+WITHOUT_CUDA = ["absent.c"]
+
 cc_library(
     name = "collective",
-    srcs = [
-        "host.c",
-        "transport.c",
-        "verify.c",
-    ] + if_cuda(
-        [
-            "nccl.c",
-            "nccl_log.c",
-            "nccl_log.h",
-            "peer.c",
-            "peer_kernel.h",
-            ":cuda_objects",
-        ],
-        ["absent.c"],
+    srcs = glob(
+        ["*.c"],
+        exclude = WITH_CUDA + WITHOUT_CUDA,
+    ) + if_cuda(
+        WITH_CUDA + [":cuda_objects"],
+        WITHOUT_CUDA,
     ),
-    hdrs = ["collective.h"],
+    hdrs = glob(
+        ["*.h"],
+        exclude = WITH_CUDA,
+    ),
+    linkopts = ["-ldl"],
     linkstatic = True,
     visibility = [
         "//tests:__subpackages__",
@@ -32,11 +38,7 @@ cc_library(
 
 cuda_objects(
     name = "cuda_objects",
-    srcs = ["peer_kernel.cu"],
-    hdrs = [
-        "collective.h",
-        "peer_kernel.h",
-        "//kernels:cuda_headers",
-    ],
+    srcs = glob(["*.cu"]),
+    hdrs = glob(["*.h"]) + ["//kernels:cuda_headers"],
     tags = ["manual"],
 )

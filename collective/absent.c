@@ -1,21 +1,31 @@
-// Stands in for the GPUs' collectives in a build without CUDA, where no device could need them.
-#include "collective/collective.h"
+// Stands in for the GPUs' paths in a build without CUDA, where no device could need them.
+#include "collective/nccl_library.h"
+#include "collective/paths.h"
+#include "collective/probe.h"
 
-void nccl_set_environment(int rank, bool shares_gpu, bool is_on_loopback) {
-  (void)rank, (void)shares_gpu, (void)is_on_loopback;
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#define ABSENT fatal("this program was built without CUDA")
+
+int nccl_version(void) {
+  return 0;
 }
 
-void nccl_describe_transports(char *text, size_t size) {
-  if (size) *text = '\0';
+struct collective *nccl_open(struct device *device, struct transport ranks, size_t max_count) {
+  ABSENT;
 }
 
-struct collective *nccl_collective_open(struct device *device, struct transport ranks,
-                                        size_t max_count) {
-  (void)device, (void)ranks, (void)max_count;
-  fatal("this program was built without CUDA");
+struct collective *window_open(struct collective *nccl, struct error *why_not) {
+  ABSENT;
 }
 
-struct collective *peer_collective_open(struct collective *wide, bool shares_gpu) {
-  (void)wide, (void)shares_gpu;
-  fatal("this program was built without CUDA");
+struct collective *peer_open(struct collective *beneath, bool shares_gpus, struct error *why_not) {
+  ABSENT;
+}
+
+void probe_prepare_on_gpu(struct device *device, struct probe probe) {
+  ABSENT;
+}
+
+void probe_check_on_gpu(struct device *device, struct probe probe) {
+  ABSENT;
 }

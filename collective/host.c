@@ -1,6 +1,6 @@
 // Collectives in host memory. Rank 0 sums in rank order, so that a value's sum does not depend on
 // the message that it travels in.
-#include "collective/collective.h"
+#include "collective/paths.h"
 #include "worker/base/array.h"
 
 struct host_collective {
@@ -33,17 +33,18 @@ static void close_collective(struct collective *collective) {
   free(collective);
 }
 
-struct collective *host_collective_open(struct device *device, struct transport ranks,
-                                        size_t max_count) {
+struct collective *host_open(struct device *device, struct transport ranks, size_t max_count) {
   ASSERT(ranks.rank_count == 1 || device->activation_dtype == DTYPE_F32);
   void *terms = device->allocate(device, max_count * dtype_bytes(device->activation_dtype));
   if (!terms) fatal("%s has no memory left for sums", device->name);
   struct host_collective *host = NEW(struct host_collective, 1);
   host->collective = (struct collective){.device = device,
                                          .ranks = ranks,
-                                         .name = "gRPC",
                                          .terms = terms,
                                          .max_count = max_count,
+                                         .path = PATH_HOST,
+                                         .max_sum_bytes = SIZE_MAX,
+                                         .max_part_bytes = SIZE_MAX,
                                          .reduce_into = reduce_into,
                                          .all_gather = all_gather,
                                          .close = close_collective};

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "collective/collective.h"
+#include "collective/nccl_library.h"
 #include "worker/base/log.h"
 #include "worker/base/thread.h"
 

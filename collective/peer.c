@@ -1,117 +1,98 @@
-// Small sums between the GPUs of one host through each other's memory, and all else through NCCL.
-#include <stdatomic.h>
-
+// Small sums and gathers between the GPUs of one host, through each other's memory.
 #include "collective/peer_kernel.h"
-#include "worker/base/log.h"
 #include "worker/base/memory.h"
 
-// Until it is verified, lost writes must end in a wrong sum. After that, the watchdog aborts.
-#define UNVERIFIED_PATIENCE_NS 10000000000ULL
+// Until the path is proved, lost writes must end a wait. After that, the watchdog does.
+#define UNPROVED_PATIENCE_NS 5000000000ULL
 
-struct peer_collective {
+// On a shared GPU, all ranks' waiting blocks must leave whole SMs to the rank that they wait for.
+enum { MAX_BLOCKS_OF_ALL_SHARERS = 64 };
+
+struct peer {
   struct collective collective;
-  struct collective *wide;
   struct peer_links links;
-  atomic_uint *aborted;
-  bool has_fallen_back;
 };
 
-static struct peer_collective *peer_of(struct collective *collective) {
-  return (struct peer_collective *)collective;
+static struct peer_links *links_of(struct collective *collective) {
+  return &((struct peer *)collective)->links;
 }
 
 static void reduce_into(struct collective *collective, void *residual, size_t count) {
-  struct peer_collective *peer = peer_of(collective);
-  struct device *device = collective->device;
-  if (peer->has_fallen_back || count * dtype_bytes(device->activation_dtype) > PEER_MAX_BYTES) {
-    peer->wide->reduce_into(peer->wide, residual, count);
-    return;
-  }
-  peer->links.patience_ns = collective->is_verified ? UINT64_MAX : UNVERIFIED_PATIENCE_NS;
-  peer_reduce_into(cuda_of(device), &peer->links, residual, collective->terms, count);
+  peer_reduce_into(cuda_of(collective->device), links_of(collective), residual, collective->terms,
+                   count);
 }
 
 static void all_gather(struct collective *collective, void *parts, size_t bytes) {
-  struct collective *wide = peer_of(collective)->wide;
-  wide->all_gather(wide, parts, bytes);
-}
-
-static bool fall_back(struct collective *collective) {
-  struct peer_collective *peer = peer_of(collective);
-  bool could = !peer->has_fallen_back || peer->wide->fall_back(peer->wide);
-  peer->has_fallen_back = true;
-  collective->name = peer->wide->name;
-  return could;
+  peer_all_gather(cuda_of(collective->device), links_of(collective), parts, bytes);
 }
 
 static const char *failure(struct collective *collective) {
-  struct collective *wide = peer_of(collective)->wide;
-  return wide->failure(wide);
+  return links_of(collective)->patience->has_run_out ? "a peer's writes have not arrived" : NULL;
 }
 
 static void abort_waits(struct collective *collective) {
-  atomic_store(peer_of(collective)->aborted, 1);
+  links_of(collective)->patience->has_run_out = true;
+}
+
+static void trust(struct collective *collective) {
+  links_of(collective)->patience->limit_ns = UINT64_MAX;
 }
 
 // The rank's own inbox stays until the process exits, since a peer may still have it mapped.
-static void unmap_peers(struct peer_links *links) {
-  for (int rank = 0; rank < PEER_MAX_RANKS; rank++)
+static void close_peer(struct collective *collective) {
+  struct peer_links *links = links_of(collective);
+  for (int rank = 0; rank < links->rank_count; rank++)
     if (rank != links->rank && links->inboxes[rank])
       CUDA_CHECK(cudaIpcCloseMemHandle(links->inboxes[rank]));
+  free(collective);
 }
 
-static void close_collective(struct collective *collective) {
-  struct peer_collective *peer = peer_of(collective);
-  unmap_peers(&peer->links);
-  peer->wide->close(peer->wide);
-  free(peer);
-}
-
-// Returns why this rank could not map every inbox, or NULL.
-static const char *map_peers(struct peer_links *links, const struct transport *ranks) {
-  if (ranks->rank_count > PEER_MAX_RANKS) return "there are more than 8 ranks";
+static bool map_inboxes(struct peer_links *links, const struct transport *ranks,
+                        struct error *why_not) {
   void **inboxes = (void **)links->inboxes;
   CUDA_CHECK(cudaMalloc(&inboxes[ranks->rank], sizeof(struct peer_inbox)));
   CUDA_CHECK(cudaMemset(inboxes[ranks->rank], 0xff, sizeof(struct peer_inbox)));
   CUDA_CHECK(cudaDeviceSynchronize());
-  cudaIpcMemHandle_t own = {0}, all[PEER_MAX_RANKS] = {0};
+  cudaIpcMemHandle_t own = {0};
   cudaError_t status = cudaIpcGetMemHandle(&own, inboxes[ranks->rank]);
-  ranks->gather(ranks->context, &own, sizeof own, all);
-  ranks->broadcast(ranks->context, all, sizeof all);
+  cudaIpcMemHandle_t *all = transport_share(ranks, &own, sizeof own);
   for (int rank = 0; rank < ranks->rank_count && status == cudaSuccess; rank++)
     if (rank != ranks->rank)
       status = cudaIpcOpenMemHandle(&inboxes[rank], all[rank], cudaIpcMemLazyEnablePeerAccess);
+  free(all);
   cudaGetLastError();
-  return status == cudaSuccess ? NULL : cudaGetErrorString(status);
+  return status == cudaSuccess || error_failure(why_not, "rank %d cannot map its peers' memory: %s",
+                                                ranks->rank, cudaGetErrorString(status));
 }
 
-struct collective *peer_collective_open(struct collective *wide, bool shares_gpu) {
-  struct peer_links links = {
-      .rank = wide->ranks.rank, .rank_count = wide->ranks.rank_count, .shares_gpu = shares_gpu};
-  atomic_uint *aborted = wide->device->allocate_pinned(wide->device, sizeof *aborted);
-  if (!aborted) fatal("too little pinned host memory");
-  const char *obstacle = map_peers(&links, &wide->ranks);
-  if (obstacle) log_warning("--allreduce peer gives way to %s: %s", wide->name, obstacle);
-  if (!transport_all(&wide->ranks, !obstacle)) {
-    unmap_peers(&links);
-    return wide;
-  }
-  atomic_init(aborted, 0);
-  links.aborted = (const unsigned *)aborted;
-  struct peer_collective *peer = NEW(struct peer_collective, 1);
-  *peer = (struct peer_collective){.collective = {.device = wide->device,
-                                                  .ranks = wide->ranks,
-                                                  .name = PEER_NAME,
-                                                  .terms = wide->terms,
-                                                  .max_count = wide->max_count,
-                                                  .reduce_into = reduce_into,
-                                                  .all_gather = all_gather,
-                                                  .close = close_collective,
-                                                  .fall_back = fall_back,
-                                                  .failure = failure,
-                                                  .abort = abort_waits},
-                                   .wide = wide,
-                                   .links = links,
-                                   .aborted = aborted};
-  return &peer->collective;
+struct collective *peer_open(struct collective *beneath, bool shares_gpus, struct error *why_not) {
+  const struct transport *ranks = &beneath->ranks;
+  ASSERT(ranks->rank_count <= PEER_MAX_RANKS);
+  struct peer_patience *patience =
+      beneath->device->allocate_pinned(beneath->device, sizeof *patience);
+  if (!patience) fatal("too little pinned host memory");
+  *patience = (struct peer_patience){.limit_ns = UNPROVED_PATIENCE_NS};
+  size_t sender_bytes = (size_t)((PEER_BYTES_OF_ALL_RANKS >> 10) / ranks->rank_count) << 10;
+
+  struct peer *peer = NEW(struct peer, 1);
+  peer->links = (struct peer_links){
+      .rank = ranks->rank,
+      .rank_count = ranks->rank_count,
+      .sender_cells = (int)(sender_bytes / sizeof(uint64_t)),
+      .max_blocks = shares_gpus ? MAX_BLOCKS_OF_ALL_SHARERS / ranks->rank_count : PEER_MAX_BLOCKS,
+      .shares_gpus = shares_gpus,
+      .patience = patience};
+  struct collective *collective = &peer->collective;
+  *collective = collective_over(beneath, PATH_PEER);
+  collective->max_sum_bytes = sender_bytes;
+  collective->max_part_bytes = sender_bytes / 2;
+  collective->reduce_into = reduce_into;
+  collective->all_gather = all_gather;
+  collective->close = close_peer;
+  collective->failure = failure;
+  collective->abort = abort_waits;
+  collective->trust = trust;
+  if (transport_agree(ranks, map_inboxes(&peer->links, ranks, why_not), why_not)) return collective;
+  close_peer(collective);
+  return NULL;
 }

@@ -1,37 +1,36 @@
-// A one-shot all-reduce with its residual add. Each thread writes one piece of its rank's terms
-// into every peer's inbox, and polls its own until all theirs are there. The data is its own flag,
-// so one crossing of the fabric is all that it takes, and a graph replays it unchanged.
+// Each rank pushes its words into a cell of every peer's inbox, and takes its peers' words out of
+// its own. A cell that is not empty is its own flag, so a sum costs one trip over the link, and no
+// fence.
 //
-// A block's calls take turns between two sets of cells, and it empties a cell once it has read it.
-// A peer writes that cell again two calls later, by when it has seen this rank's terms of the call
-// in between. The two fences make that a chain of causality at system scope: empty the cell, fence,
-// send; then on the peer receive, fence, send.
+// In the PTX memory model, every access to a cell is a relaxed 64-bit operation at system scope. It
+// is thus single-copy atomic, and a taken word publishes no other memory. What is left to show is
+// that a put meets an empty cell:
+// - A take is one read-modify-write that leaves the cell empty. Nothing comes between its read and
+//   its write in coherence order, so the next put follows both.
+// - A block alternates between two turns of cells. It puts for exchange n + 2 only once it has
+// taken
+//   n + 1, which its peer has put only after the kernel that took n had ended. That put depends on
+//   the take having returned, so a take cannot read the word of n + 2 in place of that of n.
+// A word belongs to the same block in every exchange, so blocks keep their own turns.
 #include "collective/peer_kernel.h"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/tiles.cuh"
 
-constexpr uint32_t EMPTY = ~0U;           // A pair of NaNs in bf16 and in fp16,
-constexpr uint32_t OTHER_NANS = ~0U >> 1; // and what is sent in its place.
-constexpr int POLLS_PER_CHECK = 1024;
+constexpr int THREADS = 256, POLLS_PER_CHECK = 1024;
+constexpr uint64_t EMPTY = ~0ULL;           // Four NaNs in bf16 and in fp16,
+constexpr uint64_t OTHER_NANS = EMPTY >> 1; // and what a sum sends in their place.
 
-// Each of the four words is atomic, and each is checked.
-__device__ static void store_relaxed(uint4 *cell, uint4 piece) {
-  asm volatile("st.relaxed.sys.global.v4.u32 [%0], {%1,%2,%3,%4};" ::"l"(cell), "r"(piece.x),
-               "r"(piece.y), "r"(piece.z), "r"(piece.w)
-               : "memory");
+__device__ static void put(uint64_t *cell, uint64_t word) {
+  asm volatile("st.relaxed.sys.global.b64 [%0], %1;" ::"l"(cell), "l"(word) : "memory");
 }
 
-__device__ static uint4 load_relaxed(const uint4 *cell) {
-  uint4 piece;
-  asm volatile("ld.relaxed.sys.global.v4.u32 {%0,%1,%2,%3}, [%4];"
-               : "=r"(piece.x), "=r"(piece.y), "=r"(piece.z), "=r"(piece.w)
-               : "l"(cell)
+__device__ static uint64_t take(uint64_t *cell) {
+  uint64_t word;
+  asm volatile("atom.relaxed.sys.global.exch.b64 %0, [%1], %2;"
+               : "=l"(word)
+               : "l"(cell), "l"(EMPTY)
                : "memory");
-  return piece;
-}
-
-__device__ static void fence_system() {
-  asm volatile("fence.acq_rel.sys;" ::: "memory");
+  return word;
 }
 
 __device__ static uint64_t now_ns() {
@@ -40,82 +39,125 @@ __device__ static uint64_t now_ns() {
   return time;
 }
 
-__device__ static uint32_t not_empty(uint32_t word) {
-  return word == EMPTY ? OTHER_NANS : word;
-}
-
-__device__ static void receive(uint4 (&pieces)[PEER_MAX_RANKS], const peer_links &links, int turn,
-                               int at) {
-  const peer_inbox *inbox = links.inboxes[links.rank];
-  uint64_t started_ns = now_ns();
-  for (int polls = 1;; polls++) {
-    bool complete = true;
-#pragma unroll
-    for (int rank = 0; rank < PEER_MAX_RANKS; rank++)
-      if (rank < links.rank_count && rank != links.rank)
-        pieces[rank] = load_relaxed(&inbox->cells[turn][rank][at]);
-#pragma unroll
-    for (uint4 piece : pieces)
-      complete &= piece.x != EMPTY && piece.y != EMPTY && piece.z != EMPTY && piece.w != EMPTY;
-    if (complete) return;
-    if (polls == POLLS_PER_CHECK) {
-      if (*(const volatile unsigned *)links.aborted || now_ns() - started_ns > links.patience_ns)
-        return;
-      polls = 0;
-    }
+// Polls until `is_done`, or until patience has run out.
+template <typename Poll> __device__ static void spin(peer_patience *patience, Poll is_done) {
+  uint64_t started_ns = 0;
+  for (unsigned polls = 1; !is_done(); polls++) {
+    if (polls % POLLS_PER_CHECK) continue;
+    if (!started_ns) started_ns = now_ns();
+    if (now_ns() - started_ns > patience->limit_ns) patience->has_run_out = true;
+    if (patience->has_run_out) return;
   }
 }
 
-// In rank order, so that every rank gets the same bits.
-template <typename T>
-__device__ static uint4 add_up(uint4 residual, const uint4 (&pieces)[PEER_MAX_RANKS]) {
-  auto add_word = [&](uint32_t uint4::*word) {
-    float2 sum = unpack<T>(residual.*word);
-#pragma unroll
-    for (const uint4 &piece : pieces) {
-      float2 term = unpack<T>(piece.*word);
-      sum = {sum.x + term.x, sum.y + term.y};
+// On a shared GPU, the blocks that a release lets in could take the room that a peer needs to get
+// this far. So a block releases only once its twins on the other ranks are running.
+__device__ static void await_peers_start(const peer_links &links) {
+  if (threadIdx.x == 0) {
+    unsigned earlier = atomicAdd_system(&links.inboxes[links.rank]->starts[blockIdx.x], 1);
+    for (int rank = 0; rank < links.rank_count; rank++) {
+      const volatile unsigned *starts = &links.inboxes[rank]->starts[blockIdx.x];
+      if (rank != links.rank) spin(links.patience, [&] { return *starts != earlier; });
     }
-    return pack<T>(sum.x, sum.y);
-  };
-  return {add_word(&uint4::x), add_word(&uint4::y), add_word(&uint4::z), add_word(&uint4::w)};
+  }
+  __syncthreads();
 }
 
-template <typename T>
-__global__ static void reduce_kernel(const __grid_constant__ peer_links links, uint4 *residual,
-                                     const uint4 *terms, int piece_count) {
-  // On a shared GPU, blocks that start early behind this kernel could fill every SM, and starve the
-  // rank that it waits for.
-  if (!links.shares_gpu) release_next();
-  await_previous();
+using words_by_rank = uint64_t[PEER_MAX_RANKS];
+
+// Sends word_at(at) to every peer, and calls use(at, words, await_words), for each `at` below
+// `count`. After await_words() the words are each rank's, and zero for ranks that do not exist.
+template <typename Read, typename Use>
+__device__ static void exchange(const peer_links &links, int count, Read word_at, Use use) {
   peer_inbox *inbox = links.inboxes[links.rank];
-  int at = blockIdx.x * PEER_THREADS + threadIdx.x, turn = inbox->turns[blockIdx.x] % 2;
-  if (at < piece_count) {
-    uint4 own = terms[at], old = residual[at], pieces[PEER_MAX_RANKS];
-    own = {not_empty(own.x), not_empty(own.y), not_empty(own.z), not_empty(own.w)};
-    fence_system();
+  if (links.shares_gpus) await_peers_start(links);
+  release_next();
+  await_previous();
+  int turn = inbox->turns[blockIdx.x] % 2;
+  int first = blockIdx.x * THREADS + threadIdx.x, stride = gridDim.x * THREADS;
+  auto cell = [&](peer_inbox *receiver, int sender, int at) {
+    return &receiver->cells[turn][sender * links.sender_cells + at];
+  };
+  auto is_peer = [&](int rank) { return rank < links.rank_count && rank != links.rank; };
+
+  for (int at = first; at < count; at += stride) {
+    uint64_t own = word_at(at);
 #pragma unroll
-    for (int rank = 0; rank < PEER_MAX_RANKS; rank++) {
-      pieces[rank] = rank == links.rank ? own : uint4{};
-      if (rank < links.rank_count && rank != links.rank)
-        store_relaxed(&links.inboxes[rank]->cells[turn][links.rank][at], own);
-    }
-    receive(pieces, links, turn, at);
-    release_next();
-    fence_system();
-    residual[at] = add_up<T>(old, pieces);
-    for (int rank = 0; rank < links.rank_count; rank++)
-      if (rank != links.rank)
-        store_relaxed(&inbox->cells[turn][rank][at], {EMPTY, EMPTY, EMPTY, EMPTY});
+    for (int rank = 0; rank < PEER_MAX_RANKS; rank++)
+      if (is_peer(rank)) put(cell(links.inboxes[rank], links.rank, at), own);
+  }
+  for (int at = first; at < count; at += stride) {
+    words_by_rank words;
+#pragma unroll
+    for (int rank = 0; rank < PEER_MAX_RANKS; rank++)
+      words[rank] = is_peer(rank) ? EMPTY : rank == links.rank ? word_at(at) : 0;
+    use(at, words, [&] {
+      spin(links.patience, [&] {
+#pragma unroll
+        for (int rank = 0; rank < PEER_MAX_RANKS; rank++)
+          if (is_peer(rank) && words[rank] == EMPTY) words[rank] = take(cell(inbox, rank, at));
+        bool has_all = true;
+#pragma unroll
+        for (uint64_t word : words) has_all &= word != EMPTY;
+        return has_all;
+      });
+    });
   }
   __syncthreads();
   if (threadIdx.x == 0) inbox->turns[blockIdx.x] = turn + 1;
 }
 
+// In rank order, so that every rank gets the same bits.
+template <typename T>
+__device__ static uint32_t add_up(uint32_t residual, const words_by_rank &words, int shift) {
+  float2 sum = unpack<T>(residual);
+#pragma unroll
+  for (uint64_t word : words) {
+    float2 term = unpack<T>(word >> shift);
+    sum = {sum.x + term.x, sum.y + term.y};
+  }
+  return pack<T>(sum.x, sum.y);
+}
+
+template <typename T>
+__global__ static void reduce_kernel(const __grid_constant__ peer_links links, uint2 *residual,
+                                     const uint64_t *terms, int count) {
+  exchange(
+      links, count, [&](int at) { return terms[at] == EMPTY ? OTHER_NANS : terms[at]; },
+      [&](int at, const words_by_rank &words, auto await_words) {
+        uint2 old = residual[at];
+        await_words();
+        residual[at] = {add_up<T>(old.x, words, 0), add_up<T>(old.y, words, 32)};
+      });
+}
+
+// A word with a zero half is never empty, so any bits can be gathered.
+__global__ static void gather_kernel(const __grid_constant__ peer_links links, uint32_t *parts,
+                                     int count) {
+  exchange(
+      links, count, [&](int at) -> uint64_t { return parts[links.rank * count + at]; },
+      [&](int at, const words_by_rank &words, auto await_words) {
+        await_words();
+#pragma unroll
+        for (int rank = 0; rank < PEER_MAX_RANKS; rank++)
+          if (rank < links.rank_count) parts[rank * count + at] = words[rank];
+      });
+}
+
+static int block_count(const peer_links *links, int word_count) {
+  return min(CEIL_DIV(word_count, THREADS), links->max_blocks);
+}
+
 void peer_reduce_into(cuda_device *cuda, const peer_links *links, void *residual, const void *terms,
                       size_t count) {
-  int pieces = count / PIECE;
-  WITH_ACTIVATION_TYPE(cuda, launch<reduce_kernel<T>>(cuda, CEIL_DIV(pieces, PEER_THREADS),
-                                                      PEER_THREADS, 0, *links, (uint4 *)residual,
-                                                      (const uint4 *)terms, pieces));
+  int words = count * sizeof(__half) / sizeof(uint64_t);
+  WITH_ACTIVATION_TYPE(cuda,
+                       launch<reduce_kernel<T>>(cuda, block_count(links, words), THREADS, 0, *links,
+                                                (uint2 *)residual, (const uint64_t *)terms, words));
+}
+
+void peer_all_gather(cuda_device *cuda, const peer_links *links, void *parts, size_t bytes) {
+  int words = bytes / sizeof(uint32_t);
+  launch<gather_kernel>(cuda, block_count(links, words), THREADS, 0, *links, (uint32_t *)parts,
+                        words);
 }

@@ -1,4 +1,4 @@
-// Private to this package: the kernel behind --allreduce peer.
+// Private to this package: the kernels of the path through peer memory.
 #pragma once
 
 #include "kernels/cuda/cuda.h"
@@ -7,27 +7,40 @@
 extern "C" {
 #endif
 
-#include "collective/collective.h"
+#include "collective/paths.h"
 
-enum { PEER_THREADS = 256 };
-#define PEER_MAX_PIECES (PEER_MAX_BYTES / sizeof(uint4))
+// A rank sends its terms whole to every peer, so the more ranks, the sooner NCCL is faster.
+enum { PEER_BYTES_OF_ALL_RANKS = 2 << 20 };
+enum { PEER_MAX_BLOCKS = 128 };
 
-// What one rank's peers write to. Every word of a cell is all ones until a term arrives in it.
+// What one rank's peers write to. A cell is all ones while it is empty.
 struct peer_inbox {
-  uint4 cells[2][PEER_MAX_RANKS][PEER_MAX_PIECES]; // [turn][sender][piece]
-  unsigned turns[PEER_MAX_PIECES / PEER_THREADS];  // By block; the owner's alone.
+  uint64_t cells[2][PEER_BYTES_OF_ALL_RANKS / sizeof(uint64_t)]; // [turn][sender][word]
+  unsigned turns[PEER_MAX_BLOCKS];                               // By block; the owner's alone.
+  unsigned starts[PEER_MAX_BLOCKS]; // By block: how often it has started, on a shared GPU.
+};
+
+// In pinned host memory, where a kernel looks only when it has waited for long.
+struct peer_patience {
+  volatile uint64_t limit_ns;
+  volatile bool has_run_out; // From then on no kernel waits, and sums are wrong.
 };
 
 struct peer_links {
   struct peer_inbox *inboxes[PEER_MAX_RANKS];
   int rank, rank_count;
-  const unsigned *aborted; // In pinned host memory.
-  uint64_t patience_ns;    // A kernel that waits longer gives up, and leaves a wrong sum.
-  bool shares_gpu;
+  int sender_cells; // How many cells of a turn each sender has.
+  int max_blocks;
+  bool shares_gpus;
+  struct peer_patience *patience;
 };
 
 void peer_reduce_into(struct cuda_device *cuda, const struct peer_links *links, void *residual,
                       const void *terms, size_t count);
+
+// A cell carries 4 bytes of a part.
+void peer_all_gather(struct cuda_device *cuda, const struct peer_links *links, void *parts,
+                     size_t bytes);
 
 #ifdef __cplusplus
 }

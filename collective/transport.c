@@ -1,12 +1,31 @@
-// What the ranks can settle among themselves over any transport.
-#include "collective/collective.h"
+#include "collective/transport.h"
+
 #include "worker/base/memory.h"
 
-bool transport_all(const struct transport *transport, bool holds) {
-  bool *each = NEW(bool, transport->rank_count);
-  transport->gather(transport->context, &holds, sizeof holds, each);
-  for (int rank = 0; rank < transport->rank_count; rank++) holds &= each[rank];
+void *transport_share(const struct transport *ranks, const void *own, size_t bytes) {
+  void *all = memory_zeroed((size_t)ranks->rank_count, bytes);
+  ranks->gather(ranks->context, own, bytes, all);
+  ranks->broadcast(ranks->context, all, ranks->rank_count * bytes);
+  return all;
+}
+
+static int first_dissenter(const struct transport *ranks, bool holds) {
+  bool *each = transport_share(ranks, &holds, sizeof holds);
+  int rank = 0;
+  while (rank < ranks->rank_count && each[rank]) rank++;
   free(each);
-  transport->broadcast(transport->context, &holds, sizeof holds);
-  return holds;
+  return rank;
+}
+
+bool transport_all(const struct transport *ranks, bool holds) {
+  return first_dissenter(ranks, holds) == ranks->rank_count;
+}
+
+bool transport_agree(const struct transport *ranks, bool holds, struct error *why_not) {
+  int rank = first_dissenter(ranks, holds);
+  if (rank == ranks->rank_count) return true;
+  struct error *each = transport_share(ranks, holds ? &(struct error){0} : why_not, sizeof *each);
+  *why_not = each[rank];
+  free(each);
+  return false;
 }

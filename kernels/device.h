@@ -9,7 +9,7 @@
 
 enum device_kind { DEVICE_CPU, DEVICE_CUDA };
 
-enum { DEVICE_FENCES = 2, DEVICE_NAME_BYTES = 128 };
+enum { DEVICE_FENCES = 2, DEVICE_NAME_BYTES = 128, DEVICE_BUS_ID_BYTES = 32 };
 
 struct device_graph;
 
@@ -17,8 +17,9 @@ struct device {
   enum device_kind kind;
   const struct kernels *kernels;
   char name[DEVICE_NAME_BYTES];
-  enum dtype weight_dtype;     // Of matrices.
-  enum dtype activation_dtype; // Of activations, the KV cache, norm weights and biases.
+  char bus_id[DEVICE_BUS_ID_BYTES]; // As the driver writes it; empty for the CPU.
+  enum dtype weight_dtype;          // Of matrices.
+  enum dtype activation_dtype;      // Of activations, the KV cache, norm weights and biases.
 
   // While it is set, an operation may time several kernels for its shapes and keep the fastest.
   // Its output is then meaningless.

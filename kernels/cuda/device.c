@@ -170,6 +170,7 @@ struct device *cuda_device_open(enum dtype checkpoint_dtype, int ordinal, struct
   };
   snprintf(gpu->cuda.device.name, DEVICE_NAME_BYTES, "cuda:%d (%.80s, PCI %04x:%02x:%02x)", ordinal,
            properties.name, properties.pciDomainID, properties.pciBusID, properties.pciDeviceID);
+  CUDA_CHECK(cudaDeviceGetPCIBusId(gpu->cuda.device.bus_id, DEVICE_BUS_ID_BYTES, ordinal));
   gpu->ordinal = ordinal;
   gpu->cuda.sm_count = properties.multiProcessorCount;
   gpu->cuda.sm_shared_bytes = properties.sharedMemPerMultiprocessor;

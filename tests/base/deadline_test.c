@@ -15,7 +15,7 @@
 static int exit_status_of(double timeout_s, double task_s) {
   pid_t child = fork();
   if (child == 0) {
-    struct deadline *deadline = deadline_start(timeout_s, "sleeping");
+    struct deadline *deadline = deadline_start(timeout_s, "sleeping", "wake up");
     clock_sleep_s(task_s);
     deadline_meet(deadline);
     _exit(0);

@@ -1,30 +1,41 @@
-load("//tools/build:cuda.bzl", "cuda_objects", "if_cuda")
+load("//tools/build:cuda.bzl", "if_cuda")
 
-cuda_objects(
-    name = "peer_probe",
-    srcs = ["peer_probe.cu"],
-    hdrs = [
-        "peer_probe.h",
-        "//kernels:cuda_headers",
+cc_library(
+    name = "forked",
+    testonly = True,
+    srcs = ["forked.c"],
+    hdrs = ["forked.h"],
+    deps = [
+        "//collective",
+        "//kernels",
+        "//worker/base",
+        "@system//:cmocka",
     ],
-    tags = ["manual"],
+)
+
+[cc_test(
+    name = name,
+    srcs = [name + ".c"],
+    deps = [":forked"],
+) for name in [
+    "policy_test",
+    "proof_test",
+]]
+
+cc_test(
+    name = "topology_test",
+    srcs = ["topology_test.c"],
+    linkopts = ["-Wl,--wrap=dlopen,--wrap=dlsym"],
+    deps = [":forked"],
 )
 
 cc_test(
     name = "peer_test",
-    srcs = [
-        "peer_probe.h",
-        "peer_test.c",
-        ":peer_probe",
-    ],
+    srcs = ["peer_test.c"],
     tags = ["gpu"],
     target_compatible_with = if_cuda(
         [],
         ["@platforms//:incompatible"],
     ),
-    deps = [
-        "//collective",
-        "//kernels",
-        "//worker/base",
-    ],
+    deps = [":forked"],
 )

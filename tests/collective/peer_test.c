@@ -1,67 +1,52 @@
-// The peer all-reduce between processes that run at the same time on one GPU, under MPS.
-// LOCKSTEP_TEST_REPLAYS sets how many graphs each rank replays.
-#include <pthread.h>
+// The peer kernels between processes that run at the same time on one GPU, under MPS: behind late
+// producers, with changing sizes and terms, the flag's own value among them.
+// LOCKSTEP_TEST_SUMS sets how many sums the groups of 2, 4 and 8 ranks make between them.
 #include <signal.h>
 #include <stdio.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include "collective/collective.h"
-#include "tests/collective/peer_probe.h"
+#include "collective/connect.h"
+#include "collective/paths.h"
+#include "collective/probe.h"
+#include "kernels/cuda/cuda.h"
+#include "tests/collective/forked.h"
 #include "worker/base/clock.h"
-#include "worker/base/memory.h"
+#include "worker/base/environment.h"
 
-enum { SKIPPED = 77, DEFAULT_REPLAYS = 100000, BOARD_BYTES = 4096 };
-enum { SPARE_S = 10, LEAST_REPLAYS_PER_S = 4000 };
-enum { MAX_COUNT = PEER_MAX_BYTES / 2, SUMS_PER_GRAPH = 3 };
+enum { SKIPPED = 77, SPARE_S = 15, LEAST_SUMS_PER_S = 8000 };
+// Each graph ends with a gather. That makes its exchanges odd, so that it meets both turns.
+enum { GRAPH_COUNT = 16, SUMS_PER_GRAPH = 32, MAX_COUNT = 1 << 19 };
 
-// An odd number of sums in a graph, so that it meets both sets of cells. The last is picked rarely.
-static const int COUNTS[][SUMS_PER_GRAPH] = {{8, 4096, 2056},
-                                             {4096, 4096, 4096},
-                                             {8192, 72, 16384},
-                                             {2048, 12296, 8},
-                                             {MAX_COUNT, 8, 65544}};
-
-// The ranks' transport, in memory that they share.
-struct board {
-  pthread_barrier_t barrier;
-  char bytes[BOARD_BYTES];
-};
-
-static struct board *board;
-static struct transport ranks;
-
-static void gather(void *context, const void *own, size_t bytes, void *all) {
-  (void)context;
-  memcpy(board->bytes + ranks.rank * bytes, own, bytes);
-  pthread_barrier_wait(&board->barrier);
-  if (ranks.rank == 0) memcpy(all, board->bytes, ranks.rank_count * bytes);
-  pthread_barrier_wait(&board->barrier);
-}
-
-static void broadcast(void *context, void *data, size_t bytes) {
-  (void)context;
-  if (ranks.rank == 0) memcpy(board->bytes, data, bytes);
-  pthread_barrier_wait(&board->barrier);
-  memcpy(data, board->bytes, bytes);
-  pthread_barrier_wait(&board->barrier);
-}
+static long replay_count;
 
 struct graph_work {
   struct collective *collective;
   struct probe probe;
-  const int *counts;
+  uint64_t luck;
 };
 
-static void queue_sums(void *context) {
-  const struct graph_work *work = context;
-  struct collective *collective = work->collective;
-  for (int i = 0; i < SUMS_PER_GRAPH; i++) {
-    probe_prepare(collective->device, work->probe, work->counts[i]);
-    collective->reduce_into(collective, work->probe.residual, (size_t)work->counts[i]);
-    probe_check(collective->device, work->probe, work->counts[i]);
+// Mostly a token's size or less, and now and then anything up to `most`, or just that.
+static size_t draw_size(struct graph_work *work, size_t most, size_t unit) {
+  work->luck = hash_step(work->luck, 0);
+  uint32_t kind = (uint32_t)work->luck % 128;
+  if (kind == 0) return most;
+  return ((work->luck >> 32) % ((kind < 4 ? most : 8192) / unit) + 1) * unit;
+}
+
+static void queue_graph(void *context) {
+  struct graph_work *work = context;
+  struct collective *peer = work->collective;
+  struct probe probe = work->probe;
+  for (int i = 0; i <= SUMS_PER_GRAPH; i++) {
+    probe.gathers = i == SUMS_PER_GRAPH;
+    probe.count = probe.gathers ? draw_size(work, peer->max_part_bytes / sizeof(uint32_t), 1)
+                                : draw_size(work, peer->max_sum_bytes / sizeof(uint16_t), 8);
+    probe_prepare_on_gpu(peer->device, probe);
+    if (probe.gathers)
+      collective_all_gather(peer, probe.residual, probe.count * sizeof(uint32_t));
+    else
+      collective_reduce_into(peer, probe.residual, probe.count);
+    probe_check_on_gpu(peer->device, probe);
   }
 }
 
@@ -72,15 +57,14 @@ static struct probe_counts read_counts(struct device *device, struct probe probe
   return counts;
 }
 
-// With no peer to answer, only the abort flag ends the wait. The probe must see that sum as wrong.
+// With no peer to answer, only an abort ends the wait. The probe must see those sums as wrong.
 static void check_abort(struct graph_work *work) {
-  struct collective *collective = work->collective;
-  struct device *device = collective->device;
-  queue_sums(work);
+  struct device *device = work->collective->device;
+  queue_graph(work);
   clock_sleep_s(0.2);
   ASSERT(cudaStreamQuery(cuda_lend_stream(device)) == cudaErrorNotReady);
-  collective->abort(collective);
-  ASSERT(read_counts(device, work->probe).wrong_values > 0);
+  collective_abort(work->collective);
+  ASSERT(read_counts(device, work->probe).wrong_checks > 0);
 }
 
 static struct collective *collective_to_abort;
@@ -90,90 +74,68 @@ static struct collective *collective_to_abort;
 static void on_alarm(int number) {
   signal(number, SIG_DFL);
   alarm(SPARE_S);
-  collective_to_abort->abort(collective_to_abort);
+  collective_abort(collective_to_abort);
 }
 
-static int run_rank(long replay_count) {
+static int run_rank(struct transport ranks) {
+  alarm(SPARE_S + (unsigned)(replay_count * SUMS_PER_GRAPH / LEAST_SUMS_PER_S));
   struct error error;
   struct device *device = cuda_device_open(DTYPE_BF16, 0, &error);
   if (!device) fatal("%s", error.message);
-  // No sum here is large enough to need what lies beneath.
-  struct collective wide = {.device = device,
-                            .ranks = ranks,
-                            .name = "nothing",
-                            .terms = device->allocate(device, PEER_MAX_BYTES)};
-  struct collective *collective = peer_collective_open(&wide, true);
-  ASSERT(collective != &wide);
-  collective->is_verified = true;
-  collective_to_abort = collective;
+  // No message here is large enough to need what lies beneath.
+  struct collective *beneath = collective_alone(device, MAX_COUNT);
+  beneath->ranks = ranks;
+  struct collective *peer = collective_to_abort = peer_open(beneath, true, &error);
+  if (!peer) fatal("%s", error.message);
+  peer->trust(peer);
   sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm, .sa_flags = SA_RESTART}, NULL);
-  struct graph_work work = {collective,
-                            {cuda_allocate_zeros(device, sizeof(struct probe_counts)), wide.terms,
-                             device->allocate(device, PEER_MAX_BYTES), ranks.rank,
-                             ranks.rank_count},
-                            NULL};
-  struct device_graph *graphs[COUNT_OF(COUNTS)];
-  for (size_t i = 0; i < COUNT_OF(COUNTS); i++) {
-    work.counts = COUNTS[i];
-    graphs[i] = device->capture(device, queue_sums, &work, NULL);
-  }
+  struct graph_work work = {
+      .collective = peer,
+      .probe = {.counts = cuda_allocate_zeros(device, sizeof(struct probe_counts)),
+                .terms = peer->terms,
+                .residual = device->allocate(device, MAX_COUNT * sizeof(uint16_t)),
+                .rank = ranks.rank,
+                .rank_count = ranks.rank_count}};
+  struct device_graph *graphs[GRAPH_COUNT];
+  for (int i = 0; i < GRAPH_COUNT; i++)
+    graphs[i] = device->capture(device, queue_graph, &work, NULL);
   double started_s = clock_now_s();
-  for (long i = 0; i < replay_count; i++) {
-    uint64_t luck = mix_bits((uint64_t)i + 1);
-    size_t common = COUNT_OF(COUNTS) - 1;
-    device->replay(device, graphs[luck % 50 ? (luck >> 32) % common : common]);
-  }
+  for (long i = 0; i < replay_count; i++)
+    device->replay(device, graphs[mix_bits((uint64_t)i + 1) % GRAPH_COUNT]);
   struct probe_counts counts = read_counts(device, work.probe);
-  bool right =
-      transport_all(&ranks, !counts.wrong_values && counts.sums == replay_count * SUMS_PER_GRAPH);
+  bool right = transport_all(&ranks, !counts.wrong_checks &&
+                                         counts.checks == replay_count * (SUMS_PER_GRAPH + 1));
   if (ranks.rank == 0) {
-    printf("%d ranks: %ld replays and %u sums in %.1f s, %s\n", ranks.rank_count, replay_count,
-           counts.sums, clock_now_s() - started_s, right ? "all right" : "SOME WRONG");
+    printf("%d ranks: %ld sums and %ld gathers in %.1f s, %s\n", ranks.rank_count,
+           replay_count * SUMS_PER_GRAPH, replay_count, clock_now_s() - started_s,
+           right ? "all right" : "SOME WRONG");
     if (right) check_abort(&work);
   }
-  pthread_barrier_wait(&board->barrier);
-  return !right;
+  return !transport_all(&ranks, right);
 }
 
-static int await_children(void) {
-  int worst = 0;
-  for (int status; wait(&status) > 0;)
-    worst = MAX(worst, WIFEXITED(status) ? WEXITSTATUS(status) : 1);
-  return worst;
-}
-
-static int run_group(int rank_count, long replay_count) {
-  pthread_barrierattr_t shared;
-  pthread_barrierattr_init(&shared);
-  pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
-  pthread_barrier_init(&board->barrier, &shared, (unsigned)rank_count);
-  for (int rank = 0; rank < rank_count; rank++)
-    if (fork() == 0) {
-      alarm(SPARE_S + (unsigned)(replay_count / LEAST_REPLAYS_PER_S));
-      ranks = (struct transport){NULL, rank, rank_count, gather, broadcast};
-      exit(run_rank(replay_count));
-    }
-  return await_children();
+// CUDA does not survive a fork, so only children touch it.
+static int look_for_gpu(struct transport ranks) {
+  (void)ranks;
+  struct error why;
+  if (cuda_device_count(&why) > 0) return 0;
+  printf("skipped: there is no GPU: %s\n", why.message);
+  return SKIPPED;
 }
 
 int main(int argc, char **argv) {
   (void)argc;
-  // CUDA does not survive a fork, so only children touch it.
-  struct error why;
-  if (fork() == 0) {
-    if (cuda_device_count(&why) > 0) return 0;
-    printf("skipped: there is no GPU: %s\n", why.message);
-    return SKIPPED;
-  }
-  int status = await_children();
+  int status = forked_run(1, look_for_gpu);
   if (status) return status;
   if (!getenv("CUDA_MPS_PIPE_DIRECTORY")) {
     execl("tools/with-mps", "tools/with-mps", argv[0], NULL);
     fatal("cannot run tools/with-mps");
   }
-  const char *replays = getenv("LOCKSTEP_TEST_REPLAYS");
-  board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  for (int rank_count = 2; rank_count <= PEER_MAX_RANKS && !status; rank_count *= 2)
-    status = run_group(rank_count, replays ? strtol(replays, NULL, 10) : DEFAULT_REPLAYS);
+  // The larger groups are slower, and take a quarter each.
+  long sum_count = strtol(environment_text("LOCKSTEP_TEST_SUMS", "1000000"), NULL, 10);
+  for (int rank_count = 2; rank_count <= PEER_MAX_RANKS && !status; rank_count *= 2) {
+    replay_count = CEIL_DIV(sum_count / (rank_count == 2 ? 2 : 4), SUMS_PER_GRAPH);
+    status = forked_run(rank_count, run_rank);
+  }
   return status;
 }

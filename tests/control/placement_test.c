@@ -19,13 +19,13 @@ static const struct {
   bool may_share;
   const char *outcome;
 } CASES[] = {
-    {{"a12", "a12", "b34", "b34"}, false, "0/1/0 1/1/0 0/1/0 1/1/0 hosts"},
-    {{"a12", "b34", "a12", "b34"}, false, "0/1/0 0/1/0 1/1/0 1/1/0 hosts"},
+    {{"a12", "a12", "b34", "b34"}, false, "0/1/0 1/1/0 0/1/0 1/1/0 ."},
+    {{"a12", "b34", "a12", "b34"}, false, "0/1/0 0/1/0 1/1/0 1/1/0 ."},
     {{"a1", "a2", "a3"}, false, "0/1/0 0/1/0 0/1/0 ."},
     {{"a12", "a12", "a34", "a34"}, false, "0/1/0 1/1/0 0/1/0 1/1/0 ."},
     {{"a1234", "a1234"}, false, "0/1/2 1/1/2 ."},
     {{"a12", "a12", "a12"}, true, "0/2/0 1/1/0 0/2/0 shared ."},
-    {{"a", "a", "b"}, false, "-1/2/0 -1/2/0 -1/1/0 shared hosts"},
+    {{"a", "a", "b"}, false, "-1/2/0 -1/2/0 -1/1/0 shared ."},
     {{"a12", "a12", "a12"}, false, "the 2 that rank 2 on a can see are taken"},
     {{"a1", "b1"}, false, "add --share-gpu"},
     {{"a1", "b", "b", "c2"}, false, "none for ranks 1-2 (1 is on b)"},
@@ -47,8 +47,7 @@ static void each_case_has_its_outcome(void **state) {
     if (placement_assign(views, count, CASES[i].may_share, all, &outcome)) {
       for (struct placement *each = all; each < all + count; each++)
         APPEND(outcome.message, "%d/%d/%d ", each->gpu, each->sharer_count, each->idle_gpu_count);
-      APPEND(outcome.message, "%s%s", all->group_shares_devices ? "shared " : "",
-             all->group_spans_hosts ? "hosts" : ".");
+      APPEND(outcome.message, "%s.", all->group_shares_devices ? "shared " : "");
     }
     if (!strstr(outcome.message, CASES[i].outcome))
       fail_msg("case %zu: '%s' lacks '%s'", i, outcome.message, CASES[i].outcome);

@@ -28,6 +28,13 @@ def device():
 
 
 @pytest.fixture(scope="session")
+def gpu(device):
+    """For tests that the CPU cannot rehearse."""
+    if device == "cpu":
+        pytest.skip("it needs a GPU")
+
+
+@pytest.fixture(scope="session")
 def mps_environment(device):
     """For the groups alone: the daemon waits for its clients, so this process must not be one."""
     if device == "cpu" or "CUDA_MPS_PIPE_DIRECTORY" in os.environ:
@@ -43,8 +50,8 @@ def mps_environment(device):
 
 @pytest.fixture(scope="session")
 def start_group(device, mps_environment):
-    def start(model, tp, **options):
-        environment = mps_environment if tp > 1 else None
+    def start(model, tp, environment=None, **options):
+        environment = (mps_environment if tp > 1 else {}) | (environment or {})
         return Group(model, environment, device=device, share_gpu=True, tp=tp, **options)
 
     return start

@@ -19,7 +19,7 @@ FAULTS = [
     (signal.SIGKILL, 0, "nccl"),
     (signal.SIGSTOP, 1, "nccl"),
     (signal.SIGSTOP, 0, "nccl"),
-    (signal.SIGKILL, 1, "peer"),
+    (signal.SIGKILL, 1, "auto"),
 ]
 
 

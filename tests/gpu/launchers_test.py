@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import shutil
 import signal
 import time
@@ -13,6 +14,8 @@ from tests.support.cluster import free_port, mpirun, sampled_ids, torchrun
 from tests.support.program import Group, cpu_time_s
 
 IDLE_S = 5
+# NCCL lets ranks on one GPU use P2P from 2.30 on.
+TRANSPORTS = {"cuda": "transport: (NET/Socket|P2P/)", "cpu": "transport: gRPC"}
 
 
 @pytest.mark.parametrize("launcher", [mpirun, torchrun])
@@ -35,5 +38,5 @@ def test_starts_a_group(launcher, device, start_group, mps_environment, report, 
     report(f"{launcher.__name__}: an idle rank uses {max(shares):.1%} of a core\n{log}")
     assert (ids, status, len(ranks)) == (expected, 0, 2)
     assert all(rank.device.startswith(device) for rank in ranks)
-    assert log.count("transport: NET/Socket" if device == "cuda" else "transport: gRPC") == 2
+    assert len(re.findall(TRANSPORTS[device], log)) == 2
     assert max(shares) < 0.01

@@ -7,16 +7,10 @@ import pytest
 from tests.support.card import card_mib
 from tests.support.checkpoint import CONFIG, random_prompt
 from tests.support.program import lockstep, resident_mib
+from tests.support.shapes import SHAPES, write_config
 
 MIB = 2**20
 TOLERANCE = 0.05
-LLAMA = CONFIG | {"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256}
-LLAMA |= {"max_position_embeddings": 131072, "torch_dtype": "bfloat16"}
-SHAPES = {
-    "8B": LLAMA | {"num_hidden_layers": 32, "hidden_size": 4096, "intermediate_size": 14336},
-    "1B": LLAMA | {"num_hidden_layers": 16, "hidden_size": 2048, "intermediate_size": 8192},
-}
-SHAPES["1B"]["tie_word_embeddings"] = True
 # The CPU holds only memory that has been touched, so a rehearsal is nearly all weights.
 REHEARSAL_SHAPE = CONFIG | {"hidden_size": 8192, "head_dim": 16, "vocab_size": 8000}
 REHEARSAL_LIMITS = {"max_batch": 1, "kv_tokens": 128, "prefill_tokens": 64}
@@ -37,7 +31,7 @@ def plan(model, tp, device, limits):
 )
 def test_a_group_takes_what_was_planned(name, tp, limits, device, start_group, report, tmp_path):
     on_gpu = device == "cuda"
-    (tmp_path / "config.json").write_text(json.dumps(SHAPES[name] if on_gpu else REHEARSAL_SHAPE))
+    write_config(tmp_path, SHAPES[name] if on_gpu else REHEARSAL_SHAPE)
     limits = limits if on_gpu else REHEARSAL_LIMITS
     planned = plan(tmp_path, tp, device, limits)
     before_mib = card_mib("used") if on_gpu else 0
@@ -70,10 +64,8 @@ def test_a_group_takes_what_was_planned(name, tp, limits, device, start_group, r
     assert planned["kv_tokens"] == pytest.approx(status.kv_tokens_total, rel=TOLERANCE)
 
 
-def test_the_default_is_the_card_that_is_there(device, report, tmp_path):
-    if device == "cpu":
-        pytest.skip("it needs a GPU")
-    (tmp_path / "config.json").write_text(json.dumps(SHAPES["1B"]))
+def test_the_default_is_the_card_that_is_there(gpu, report, tmp_path):
+    write_config(tmp_path, SHAPES["1B"])
     usable_mib = card_mib("free")
     planned = json.loads(lockstep("plan", "--model", tmp_path, "--json").stdout)
     found_mib = planned["device_bytes"] / MIB

@@ -1,21 +1,16 @@
-"""A trained model decodes from replayed graphs that hold NCCL's all-reduces."""
+"""A trained model decodes from replayed graphs that hold the all-reduces."""
 
 import json
 import re
 from collections import Counter
 
-import numpy as np
 import pytest
 
 from tests.support.program import public_data
-from tests.support.reference import Reference
+from tests.support.stories import LIMITS, TOKEN_COUNT, check_story, tell_story
 
-TOKEN_COUNT = 200
-MAX_SHORTFALL = 0.3
-LIMITS = {"max_batch": 4, "kv_tokens": 2048}
-
-
-GROUPS = [*((tp, "nccl") for tp in (1, 2, 3, 4, 8)), *((tp, "peer") for tp in (2, 3, 8))]
+# paths_test.py has 2, 4 and 8 ranks on each path.
+GROUPS = [(1, "auto"), (2, "nccl"), (3, "nccl"), (3, "auto")]
 
 
 def function_name(symbol):
@@ -39,7 +34,7 @@ def count_nodes(dot):
 def decode(group):
     """The tokens, and the graphs that each rank has replayed for them."""
     before = group.client.status().ranks
-    ids = group.client.generate([1], max_tokens=TOKEN_COUNT, temperature=0, ignore_eos=True).ids
+    ids = tell_story(group)
     after = group.client.wait_for_load(0).ranks
     return ids, [b.graph_replays - a.graph_replays for a, b in zip(before, after, strict=True)]
 
@@ -52,16 +47,7 @@ def test_decodes_from_graphs(tp, path, device, start_group, report, tmp_path):
     with start_group(model, tp, no_graph=True, allreduce=path, **LIMITS) as group:
         eager_ids, eager_replays = decode(group)
 
-    reference = Reference(model, np.float32)
-    shortfall = reference.shortfalls([1], ids).max()
-    published = json.loads((model / "expected.json").read_text())["greedy_ids"]
-    same = next((i for i, token in enumerate(ids) if token != published[i]), len(ids))
-    report(
-        f"--tp {tp}, {path}: {len(ids)} tokens, at most {shortfall:.4f} below the best logit,"
-        f" the first {same} as published; graph replays by rank {replays}"
-    )
-    assert len(ids) == TOKEN_COUNT
-    assert shortfall <= MAX_SHORTFALL
+    report(f"--tp {tp}, {path}: {check_story(ids)}; graph replays by rank {replays}")
     assert eager_ids == ids
     assert eager_replays == [0] * tp
     if device == "cpu":
@@ -71,8 +57,8 @@ def test_decodes_from_graphs(tp, path, device, start_group, report, tmp_path):
     nodes = count_nodes(dot)
     report(f"--tp {tp}, {path}: {nodes.total()} nodes: {dict(nodes)}")
     assert len(replays) == tp and min(replays) >= TOKEN_COUNT - 1
-    layer_count = reference.config["num_hidden_layers"]
+    layer_count = json.loads((model / "config.json").read_text())["num_hidden_layers"]
     in_nccl = sum(n for name, n in nodes.items() if "nccl" in name and "AllReduce" in name)
-    all_reduces = {"nccl": in_nccl, "peer": nodes["reduce_kernel"]}[path]
+    all_reduces = {"nccl": in_nccl, "auto": nodes["reduce_kernel"]}[path]
     assert nodes.total() > layer_count, dot[:1000]
     assert all_reduces == (2 * layer_count if tp > 1 else 0), dot[:1000]

@@ -193,7 +193,7 @@ def test_logprobs_agree_with_transformers(checkpoint, start_group, report):
     config = peer.model.config
     prompt = np.random.default_rng(0).integers(0, config.vocab_size, PROMPT_TOKENS).tolist()
     runs = {f"--tp {tp}": run_lockstep(start_group, folder, tp, prompt) for tp in (1, 2)}
-    runs["--tp 2, peer"] = run_lockstep(start_group, folder, 2, prompt, allreduce="peer")
+    runs["--tp 2, NCCL"] = run_lockstep(start_group, folder, 2, prompt, allreduce="nccl")
     check_start_up(start_group, folder, report)
     set_rope_theta(folder, WRONG_ROPE_THETA)
     runs["wrong rope_theta"] = run_lockstep(start_group, folder, 1, prompt)
@@ -217,6 +217,6 @@ def test_logprobs_agree_with_transformers(checkpoint, start_group, report):
     assert agrees == {
         "--tp 1": [True, True],
         "--tp 2": [True, True],
-        "--tp 2, peer": [True, True],
+        "--tp 2, NCCL": [True, True],
         "wrong rope_theta": [False, False],
     }

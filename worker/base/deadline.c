@@ -6,7 +6,7 @@
 
 struct deadline {
   double timeout_s;
-  const char *task;
+  const char *task, *advice;
   pthread_t thread;
   pthread_mutex_t lock;
   pthread_cond_t changed;
@@ -19,15 +19,17 @@ static void *enforce(void *argument) {
   pthread_mutex_lock(&deadline->lock);
   while (!deadline->is_met && clock_wait_until(&deadline->changed, &deadline->lock, end_s))
     continue;
-  if (!deadline->is_met) fatal("%s has taken more than %g s", deadline->task, deadline->timeout_s);
+  if (!deadline->is_met)
+    fatal("%s has taken more than %g s; %s", deadline->task, deadline->timeout_s, deadline->advice);
   pthread_mutex_unlock(&deadline->lock);
   return NULL;
 }
 
-struct deadline *deadline_start(double timeout_s, const char *task) {
+struct deadline *deadline_start(double timeout_s, const char *task, const char *advice) {
   struct deadline *deadline = NEW(struct deadline, 1);
   *deadline = (struct deadline){.timeout_s = timeout_s,
                                 .task = task,
+                                .advice = advice,
                                 .lock = PTHREAD_MUTEX_INITIALIZER,
                                 .changed = PTHREAD_COND_INITIALIZER};
   deadline->thread = thread_start(enforce, deadline);

@@ -3,6 +3,7 @@
 
 struct deadline;
 
-// Unless it is met within `timeout_s`, the process ends with "<task> has taken more than ...".
-struct deadline *deadline_start(double timeout_s, const char *task);
+// Unless it is met within `timeout_s`, the process ends with "<task> has taken more than ...;
+// <advice>". Both texts must last until then.
+struct deadline *deadline_start(double timeout_s, const char *task, const char *advice);
 void deadline_meet(struct deadline *deadline);

@@ -135,7 +135,8 @@ static bool load_rank(struct group *group, struct error *error) {
   if (!agree(group, group->rank != NULL, error)) return false;
   group->load_s = clock_now_s() - started_s;
 
-  team_open_collective(team, (size_t)group->limits.token_count * group->config.hidden_size);
+  size_t max_count = (size_t)group->limits.token_count * group->config.hidden_size;
+  if (!team_open_collective(team, max_count, rank_scratch(group->rank), error)) return false;
   rank_connect(group->rank, team->collective);
   return agree(group, true, error);
 }
@@ -209,16 +210,17 @@ static char *name_model(const struct group *group) {
 
 static void log_start(const struct group *group, double elapsed_s) {
   const struct team *team = &group->team;
-  const struct collective *collective = team->collective;
+  char *paths = collective_describe(team->collective);
   bool sums = team->options.rank_count > 1;
   log_info("the weights loaded in %.2f s", group->load_s);
   log_info("%s%s is up in %.1f s: --tp %d on %s%s%s%s, %s, KV cache for %llu tokens",
            group->model_name, team->options.random_weights ? " with RANDOM weights" : "", elapsed_s,
            team->options.rank_count, team->device->name,
            team->placement.group_shares_devices ? ", which ranks share" : "",
-           sums ? ", sums through " : "", sums ? collective->name : "",
+           sums ? ", sums through " : "", sums ? paths : "",
            group->has_graphs ? "graphs captured" : "no graphs",
            (unsigned long long)engine_load(group->service.engine).kv_tokens_total);
+  free(paths);
 }
 
 static bool submit(struct engine *engine, struct request *const *requests, size_t count) {

@@ -1,14 +1,13 @@
 // The options of every command that starts a group.
 #pragma once
 
+#include "collective/policy.h"
 #include "worker/cli/access.h"
 #include "worker/control/launch.h"
 
 struct monitor;
 
 enum device_choice { CHOOSE_AUTO, CHOOSE_CUDA, CHOOSE_CPU };
-
-enum all_reduce_choice { ALL_REDUCE_NCCL, ALL_REDUCE_PEER };
 
 // A zero limit is for the group to choose.
 struct group_options {
@@ -29,8 +28,10 @@ struct group_options {
   // Set by the command.
   bool needs_no_text;
   struct monitor *monitor; // If there is one, a follower reports to it and closes it.
-  int lone_rank_count;     // The default of --tp where there is no launcher.
-  int shard_of; // Above 1: run as the first of so many ranks, alone and with no collectives.
+  // If it is set, a fatal error calls it, on any thread, with the message.
+  void (*on_fatal)(const char *message);
+  int lone_rank_count; // The default of --tp where there is no launcher.
+  int shard_of;        // Above 1: run as the first of so many ranks, alone and with no collectives.
 
   // Set by team_find_place.
   struct launch launch;

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "collective/nccl_library.h"
 #include "worker/base/clock.h"
-#include "worker/base/deadline.h"
 #include "worker/base/log.h"
 #include "worker/control/token.h"
 #include "worker/serve/roster.h"
@@ -62,7 +62,8 @@ bool team_find_place(struct group_options *options, struct error *error) {
   if (!options->is_spawned &&
       !(access_read(&options->cluster, error) && find_token(options, error)))
     return false;
-  nccl_set_environment(launch->rank, options->shares_gpu, launch->is_on_loopback);
+  if (options->rank_count > 1 && options->device != CHOOSE_CPU && nccl_version())
+    nccl_set_environment(launch->rank, options->shares_gpu, launch->is_on_loopback);
   if (launch->rank != 0) control_hold_stop_signals();
   return true;
 }
@@ -75,7 +76,8 @@ static void speak_last_words(void *context, const char *message) {
   if (ready_path) unlink(ready_path);
   if (team->roster) roster_cut_off(team->roster, message);
   if (server) rpc_server_refuse_all(server, RPC_UNAVAILABLE, message);
-  if (collective && collective->abort) collective->abort(collective);
+  if (team->options.on_fatal) team->options.on_fatal(message);
+  collective_abort(collective);
   control_report_failure(team->control, message);
 }
 
@@ -115,25 +117,19 @@ bool team_form(struct team *team, const struct group_options *options, char **ar
   return team->is_whole && compare_options(team, error);
 }
 
-static void close_collective(struct collective *collective) {
-  struct deadline *deadline = deadline_start(EXIT_WAIT_S, "disconnecting from the other ranks");
-  collective->close(collective);
-  deadline_meet(deadline);
-}
-
 bool team_leave(struct team *team, bool succeeded, struct error *error) {
   if (team->is_whole && team->rank != 0) control_await_stop(team->control);
   fatal_set_last_words(NULL, NULL);
   set_current(NULL);
   if (team->control) control_close(team->control);
   struct device *device = team->device;
-  struct collective *collective = team->collective;
   if (device) {
     device->adopt(device);
     if (device->drop_graphs) device->drop_graphs(device);
-    if (collective) close_collective(collective);
+    while (team->collective) team_close_path(team);
     device->close(device);
   }
+  topology_free(&team->topology);
   // Ranks that have not joined have not been told to stop.
   double deadline_s = clock_now_s() + (team->is_whole ? EXIT_WAIT_S : 0);
   bool clean = spawn_reap(&team->spawned, deadline_s, succeeded ? error : &(struct error){0});

@@ -2,7 +2,7 @@
 // sum. All ranks make these calls together.
 #pragma once
 
-#include "collective/collective.h"
+#include "collective/connect.h"
 #include "worker/cli/group_options.h"
 #include "worker/control/placement.h"
 
@@ -15,6 +15,8 @@ struct team {
   enum device_kind device_kind;
   struct placement placement;
   struct device *device;
+  struct topology topology;
+  struct path_outcome paths[PATH_COUNT];
   _Atomic(struct collective *) collective;
 
   // If they are set, a failure tells this server's clients why, and removes this file.
@@ -37,8 +39,14 @@ bool team_place(struct team *team, struct error *error);
 // Opens the device of this rank's placement, without the other ranks.
 bool team_open_device(struct team *team, enum dtype checkpoint_dtype, struct error *error);
 
-// Opens the collective that the options ask for.
-void team_open_collective(struct team *team, size_t max_count);
+struct transport team_transport(const struct team *team);
+
+// Opens the paths that the options allow and that prove themselves, for sums of up to `max_count`
+// activations. `scratch` is on the device, has room for as many, and is overwritten.
+bool team_open_collective(struct team *team, size_t max_count, void *scratch, struct error *error);
+
+// Closes the fastest path that is open. Graphs that have captured it must be dropped first.
+void team_close_path(struct team *team);
 
 // Logs where this rank runs, and how it reaches the others.
 void team_log_rank(const struct team *team);

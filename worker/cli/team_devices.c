@@ -1,4 +1,7 @@
 // Which device each rank of a team gets, and how the devices reach each other.
+#include <stdio.h>
+
+#include "collective/nccl_library.h"
 #include "worker/base/deadline.h"
 #include "worker/base/log.h"
 #include "worker/base/thread_pool.h"
@@ -44,21 +47,35 @@ bool team_open_device(struct team *team, enum dtype checkpoint_dtype, struct err
   return team->device != NULL;
 }
 
-void team_open_collective(struct team *team, size_t max_count) {
-  struct transport ranks = {team->control, team->rank, team->options.rank_count, control_gather,
+struct transport team_transport(const struct team *team) {
+  return (struct transport){team->control, team->rank, team->options.rank_count, control_gather,
                             control_broadcast};
-  if (team->device_kind == DEVICE_CPU || ranks.rank_count == 1) {
-    team->collective = host_collective_open(team->device, ranks, max_count);
-    return;
-  }
+}
+
+bool team_open_collective(struct team *team, size_t max_count, void *scratch, struct error *error) {
+  const struct group_options *options = &team->options;
+  struct transport ranks = team_transport(team);
+  struct seat seat = {0};
+  snprintf(seat.host, sizeof seat.host, "%s", control_member(team->control, team->rank)->host);
+  snprintf(seat.bus_id, sizeof seat.bus_id, "%s", team->device->bus_id);
+  team->topology = topology_survey(&ranks, &seat);
+  struct connect_options connect = {.choice = options->all_reduce,
+                                    .topology = &team->topology,
+                                    .max_count = max_count,
+                                    .scratch = scratch,
+                                    .uses_graphs = !options->no_graph,
+                                    .timeout_s = options->join_timeout_s};
+  team->collective = collective_connect(team->device, ranks, &connect, team->paths, error);
+  return team->collective != NULL;
+}
+
+void team_close_path(struct team *team) {
+  static const double TIMEOUT_S = 20;
+  struct collective *top = team->collective;
+  team->collective = top->beneath;
   struct deadline *deadline =
-      deadline_start(team->options.join_timeout_s, "connecting the GPUs (see --join-timeout)");
-  team->collective = nccl_collective_open(team->device, ranks, max_count);
-  bool wants_peer = team->options.all_reduce == ALL_REDUCE_PEER;
-  if (wants_peer && !team->placement.group_spans_hosts)
-    team->collective = peer_collective_open(team->collective, team->placement.sharer_count > 1);
-  else if (wants_peer && team->rank == 0)
-    log_warning("--allreduce peer gives way to NCCL: the ranks are on several hosts");
+      deadline_start(TIMEOUT_S, "disconnecting from the other ranks", "one of them may be stuck");
+  collective_close_top(top);
   deadline_meet(deadline);
 }
 
@@ -68,4 +85,7 @@ void team_log_rank(const struct team *team) {
   if (team->device_kind == DEVICE_CUDA) nccl_describe_transports(transports, sizeof transports);
   log_info("on %s (pid %d), %s; transport: %s", self->host, self->pid, team->device->name,
            transports);
+  if (team->topology.farthest == LINK_NETWORK && strstr(transports, "NET/Socket"))
+    log_warning("NCCL reaches the other hosts over TCP, which is slow; for RDMA, a container needs "
+                "the adapter's device and the IPC_LOCK capability");
 }

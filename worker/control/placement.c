@@ -48,12 +48,11 @@ bool placement_assign(const struct placement_view *views, int rank_count, bool m
                       struct placement *placements, struct error *error) {
   if (!check_one_kind(views, rank_count, error)) return false;
   struct seating seating = {views, placements, 0};
-  bool shares_devices = false, spans_hosts = false;
+  bool shares_devices = false;
   for (int rank = 0; rank < rank_count; rank++, seating.seated_count++) {
     const struct placement_view *view = &views[rank];
     placements[rank] = (struct placement){.gpu = least_used_gpu(seating, view)};
     shares_devices |= count_users(seating, view, placements[rank].gpu) > 0;
-    spans_hosts |= !on_same_host(view, views);
     if (shares_devices && view->gpu_count && !may_share_gpus)
       return error_input(error,
                          "--tp %d needs a GPU for each rank, and the %d that rank %d on %s can see "
@@ -67,7 +66,6 @@ bool placement_assign(const struct placement_view *views, int rank_count, bool m
     for (int gpu = 0; gpu < views[rank].gpu_count; gpu++)
       placement->idle_gpu_count += count_users(seating, &views[rank], gpu) == 0;
     placement->group_shares_devices = shares_devices;
-    placement->group_spans_hosts = spans_hosts;
   }
   return true;
 }

@@ -17,7 +17,7 @@ struct placement {
   int gpu;            // An index into the rank's view, or PLACEMENT_ON_CPU.
   int sharer_count;   // Ranks on the same GPU, or on the same host's CPU.
   int idle_gpu_count; // Of those in its view.
-  bool group_shares_devices, group_spans_hosts;
+  bool group_shares_devices;
 };
 
 // Fills in a placement for each rank. Refuses a mix of GPUs and CPUs.

@@ -151,12 +151,12 @@ static void place_outputs(struct feeder *feeder, const struct step_plan *plan, s
   batch->output_count = (int)plan->outputs.count;
 }
 
-static void pad(struct input input, struct batch *batch, int size) {
-  for (int i = batch->token_count; i < size; i++) {
-    input.tokens[i] = (struct batch_token){.slot = NO_SLOT};
-    input.outputs[i] = (struct batch_output){.slot = NO_SLOT, .scored_id = NO_TOKEN};
-  }
-  batch->token_count = batch->single_count = batch->output_count = size;
+static void pad(struct input input, struct batch *batch, int token_count, int output_count) {
+  while (batch->token_count < token_count)
+    input.tokens[batch->token_count++] = (struct batch_token){.slot = NO_SLOT};
+  while (batch->output_count < output_count)
+    input.outputs[batch->output_count++] =
+        (struct batch_output){.slot = NO_SLOT, .scored_id = NO_TOKEN};
 }
 
 static void place_page_updates(const struct feeder *feeder, const struct step_plan *plan,
@@ -182,7 +182,8 @@ struct batch feeder_upload(struct feeder *feeder, const struct step_plan *plan) 
   struct batch batch = feeder->batch;
   place_tokens(feeder, plan, input, &batch);
   place_outputs(feeder, plan, input, &batch);
-  if (plan->graph_size) pad(input, &batch, plan->graph_size);
+  pad(input, &batch, plan->graph_size, plan->graph_size);
+  if (plan->graph_size) batch.single_count = plan->graph_size;
 
   struct page_update *updates = (struct page_update *)(input.tokens + batch.token_count);
   size_t updates_offset = (size_t)((char *)updates - staging);
@@ -194,5 +195,15 @@ struct batch feeder_upload(struct feeder *feeder, const struct step_plan *plan) 
       .page_update_count = (int32_t)plan->pages.count};
   feeder->device->copy(feeder->device, feeder->input, staging,
                        updates_offset + plan->pages.count * sizeof *updates);
+  return batch;
+}
+
+struct batch feeder_upload_blank_step(struct feeder *feeder) {
+  const struct step_limits *limits = &feeder->limits;
+  struct input input = input_in(feeder->staging[0], limits);
+  struct batch batch = feeder->batch;
+  pad(input, &batch, limits->token_count, MIN(limits->output_count, limits->token_count));
+  *input.header = (struct batch_header){0};
+  feeder->device->copy(feeder->device, feeder->input, feeder->staging[0], input_bytes(limits));
   return batch;
 }

@@ -29,3 +29,6 @@ void feeder_free(struct feeder *feeder);
 // Queues the upload of `plan`, padded to its graph size, and returns its batch. The step that used
 // the same staging buffer must have finished.
 struct batch feeder_upload(struct feeder *feeder, const struct step_plan *plan);
+
+// The same for as many tokens and outputs as a step can have, all padding, of which none attends.
+struct batch feeder_upload_blank_step(struct feeder *feeder);

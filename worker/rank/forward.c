@@ -51,12 +51,12 @@ static void sample(const struct forward *f, const struct forward_step *step, con
   project(f, &f->weights.head, hidden, batch->output_count, PROJECT_LOGITS, own_logits);
 
   if (step->gathers_logits) {
-    collective->all_gather(collective, f->logits, outputs * width * sizeof *f->logits);
+    collective_all_gather(collective, f->logits, outputs * width * sizeof *f->logits);
     device->kernels->sample(device, batch, &(struct logits){f->logits, rank_count, width, 0});
   } else {
     struct logits own = {own_logits, 1, width, rank * width};
     device->kernels->nominate(device, batch, &own, f->candidates + rank * outputs);
-    collective->all_gather(collective, f->candidates, outputs * sizeof *f->candidates);
+    collective_all_gather(collective, f->candidates, outputs * sizeof *f->candidates);
     device->kernels->elect(device, batch, f->candidates, rank_count);
   }
 }
@@ -78,11 +78,11 @@ void forward_queue(const struct forward *f, const struct forward_step *step) {
     project(f, &layer->qkv, f->hidden, tokens, PROJECT_STORE, f->qkv);
     attend(f, batch, i);
     project(f, &layer->out, f->attended, tokens, as_terms, terms);
-    if (!alone) collective->reduce_into(collective, f->hidden, values);
+    if (!alone) collective_reduce_into(collective, f->hidden, values);
 
     project(f, &layer->gate_up, f->hidden, tokens, PROJECT_GATE, f->gated);
     project(f, &layer->down, f->gated, tokens, as_terms, terms);
-    if (!alone) collective->reduce_into(collective, f->hidden, values);
+    if (!alone) collective_reduce_into(collective, f->hidden, values);
   }
   device->kernels->checksum(device, f->checksum, f->hidden,
                             values * dtype_bytes(device->activation_dtype));

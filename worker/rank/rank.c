@@ -98,7 +98,6 @@ static bool allocate_buffers(struct rank *rank, struct buffer_sizes sizes) {
 
   f->checksum = &rank->readback->checksum;
   rank->feeder.batch.results = rank->readback->results;
-  device->copy(device, f->checksum, &(uint32_t){0}, sizeof *f->checksum);
   device->copy(device, f->rope_frequencies, f->config.rope_frequencies,
                sizeof f->config.rope_frequencies);
   return true;
@@ -159,18 +158,44 @@ static void capture_bucket(struct rank *rank, int size) {
   device_synchronize(device);
 }
 
+// What libraries take for the largest step, they must have taken before the KV cache is sized.
+static void warm_up_full_step(struct rank *rank) {
+  struct forward_step step = {
+      .batch = feeder_upload_blank_step(&rank->feeder), .gathers_logits = true, .layer_count = 1};
+  forward_queue(&rank->forward, &step);
+  device_synchronize(rank->forward.device);
+}
+
+void *rank_scratch(const struct rank *rank) {
+  return rank->forward.hidden;
+}
+
 void rank_connect(struct rank *rank, struct collective *collective) {
   const struct step_limits *limits = &rank->options.limits;
-  rank->forward.collective = collective;
+  struct forward *f = &rank->forward;
+  f->collective = collective;
   rank->watchdog = watchdog_start(collective, rank->options.step_timeout_s);
   watchdog_feed(rank->watchdog, true);
-  collective_verify(collective, rank->forward.hidden, (size_t)rank->forward.config.hidden_size);
+  if (f->device->kind == DEVICE_CUDA) warm_up_full_step(rank);
   if (rank->options.captures_graphs) {
     rank->graphs = NEW(struct graph_pair, limits->slot_count + 1);
     for (int size = 1; size <= limits->slot_count; size++)
       if (step_bucket(limits, size) == size) capture_bucket(rank, size);
   }
+  f->device->copy(f->device, f->checksum, &(uint32_t){0}, sizeof *f->checksum);
   watchdog_feed(rank->watchdog, false);
+}
+
+void rank_disconnect(struct rank *rank) {
+  struct device *device = rank->forward.device;
+  if (rank->graphs) {
+    device->adopt(device);
+    device->drop_graphs(device);
+  }
+  if (rank->watchdog) watchdog_stop(rank->watchdog);
+  free(rank->graphs);
+  rank->graphs = NULL;
+  rank->watchdog = NULL;
 }
 
 struct rank_sizes rank_sizes(const struct rank *rank) {
@@ -197,10 +222,9 @@ bool rank_allocate_kv(struct rank *rank, int page_count, struct error *error) {
 }
 
 void rank_free(struct rank *rank) {
-  if (rank->watchdog) watchdog_stop(rank->watchdog);
+  rank_disconnect(rank);
   weights_free(&rank->forward.weights);
   feeder_free(&rank->feeder);
-  free(rank->graphs);
   free(rank);
 }
 

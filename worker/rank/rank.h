@@ -36,9 +36,13 @@ bool rank_check_fit(struct device *device, const struct rank_options *options, s
 struct rank *rank_load(struct device *device, const struct rank_options *options,
                        const struct checkpoint *checkpoint, struct error *error);
 
-// Checks `collective`, which must have room for the hidden states of a full step, and captures the
-// graphs. All ranks do this together.
+// Device memory with room for the hidden states of a full step, free for any use between steps.
+void *rank_scratch(const struct rank *rank);
+
+// Warms up and captures the graphs, over a `collective` that has as much room. All ranks do this
+// together. After a disconnect, with no step in flight, they may connect to another.
 void rank_connect(struct rank *rank, struct collective *collective);
+void rank_disconnect(struct rank *rank);
 
 // The KV pages that fit in this rank's share of the memory that is free now.
 int64_t rank_pages_that_fit(const struct rank *rank);

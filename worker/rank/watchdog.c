@@ -22,8 +22,7 @@ static void *watch(void *argument) {
   struct watchdog *watchdog = argument;
   pthread_mutex_lock(&watchdog->lock);
   while (!watchdog->stopping) {
-    struct collective *collective = watchdog->collective;
-    const char *failure = collective->failure ? collective->failure(collective) : NULL;
+    const char *failure = collective_failure(watchdog->collective);
     if (failure) fatal("a collective has failed: %s", failure);
     if (clock_now_s() > watchdog->deadline_s)
       fatal("a step has not finished within %g s; raise --step-timeout if it is merely slow",
