@@ -12,6 +12,7 @@ struct invocation {
 bool serve_command(const struct invocation *invocation, struct error *error);
 bool generate_command(const struct invocation *invocation, struct error *error);
 bool status_command(const struct invocation *invocation, struct error *error);
+bool check_command(const struct invocation *invocation, struct error *error);
 bool plan_command(const struct invocation *invocation, struct error *error);
 bool download_command(const struct invocation *invocation, struct error *error);
 bool tokenize_command(const struct invocation *invocation, struct error *error);

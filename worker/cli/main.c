@@ -22,6 +22,8 @@ static const struct command {
      "--server 127.0.0.1:50051"},
     {"plan", plan_command, "Show each rank's shard and memory, and how many tokens of KV fit.",
      "--model " MODEL " --tp 2 --gpu-memory 80G"},
+    {"check", check_command, "Try this machine's devices and collectives, with no model.",
+     "--tp 8"},
     {"download", download_command,
      "Fetch a model into the Hugging Face cache, and print its folder.", "--model " MODEL},
     {"tokenize", tokenize_command, "Turn standard input into a JSON list of token ids.",
