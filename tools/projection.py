@@ -26,7 +26,7 @@ NOTES = """
   Times marked * are extrapolated in a line from {depths[0]} and {depths[1]} layers.
 - **Published:** NVIDIA's latencies for {kib} KiB on 2, 4 and 8 H100s, in the
   `ai-dynamo/aiconfigurator` data set: NCCL 2.29 outside a graph, and vLLM's one-shot kernel, which
-  stands in for `--allreduce peer`. A step has two sums a layer and one gather, counted as a sum.
+  stands in for our own. A step has two sums a layer and one gather, counted as a sum.
 - **Assumed,** as no published figure was found: {options.us_per_kib:g} µs more for each further KiB
   (`--us-per-kib`), and {options.two_node_us:g} µs on 16 GPUs in two nodes (`--two-node-us`). For
   comparison, a user's 16 H20s on NDR InfiniBand took 46 to 49 µs for up to 512 bytes

@@ -38,7 +38,11 @@ spec:
               - {name: grpc, containerPort: 50051}
               - {name: metrics, containerPort: 9090}
             resources:
-              limits: {nvidia.com/gpu: 8}
+              # Without an RDMA device and IPC_LOCK, NCCL reaches the other pod over TCP. The device's
+              # name is the one that your cluster's plugin gives it.
+              limits: {nvidia.com/gpu: 8, rdma/ib: 1}
+            securityContext:
+              capabilities: {add: [IPC_LOCK]}
             livenessProbe:
               httpGet: {path: /health, port: metrics}
             readinessProbe:
