@@ -5,6 +5,7 @@
 
 #include <cmocka.h>
 
+#include "collective/connect.h"
 #include "worker/rank/footprint.h"
 #include "worker/rank/rank.h"
 
@@ -44,9 +45,9 @@ static void allocate_rank(struct shard shard, struct step_limits limits) {
   struct rank *rank = rank_load(device, &options, checkpoint, &error);
   assert_non_null(rank);
   assert_true(rank_allocate_kv(rank, PAGES, &error));
-  struct collective *collective = host_collective_open(
-      device, (struct transport){.rank_count = 1}, (size_t)limits.token_count * CONFIG.hidden_size);
-  collective->close(collective);
+  struct collective *collective =
+      collective_alone(device, (size_t)limits.token_count * CONFIG.hidden_size);
+  collective_close_top(collective);
   rank_free(rank);
   checkpoint_close(checkpoint);
   device->close(device);
