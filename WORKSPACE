@@ -12,6 +12,7 @@ system_libraries(
         "cmocka": "cmocka",
         "crypto": "libcrypto",
         "curl": "libcurl",
+        "z": "zlib",
     },
     static = {
         "event": "libevent",

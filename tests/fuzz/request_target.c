@@ -125,8 +125,10 @@ static void read_vllm(const struct service *service,
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   grpc_slice slice = grpc_slice_from_copied_buffer((const char *)data, size);
   grpc_byte_buffer *buffer = grpc_raw_byte_buffer_create(&slice, 1);
-  void *own = rpc_message_unpack(&lockstep__v1__generate_request__descriptor, buffer);
-  void *vllm = rpc_message_unpack(&vllm__grpc__engine__generate_request__descriptor, buffer);
+  void *own =
+      rpc_message_unpack(&lockstep__v1__generate_request__descriptor, buffer, SIZE_MAX, &(bool){0});
+  void *vllm = rpc_message_unpack(&vllm__grpc__engine__generate_request__descriptor, buffer,
+                                  SIZE_MAX, &(bool){0});
   grpc_byte_buffer_destroy(buffer);
   grpc_slice_unref(slice);
 

@@ -58,9 +58,9 @@ class Cluster(contextlib.ExitStack):
         self.leader = "node0:29555" if hosts else f"127.0.0.1:{free_port()}"
         self.options = {"model": model, "nodes": nodes, "leader": self.leader, **options}
 
-    def launch(self, index, environment=None, **changes):
+    def launch(self, index, environment=None, under=(), **changes):
         options = {**self.options, "node_rank": index, **changes}
-        under = self.hosts[index].enter if self.hosts else ()
+        under = [*(self.hosts[index].enter if self.hosts else ()), *under]
         node = Server(environment=self.environment | (environment or {}), under=under, **options)
         self.nodes.setdefault(index, node)
         return self.enter_context(node)

@@ -267,16 +267,21 @@ struct group *group_start(const struct group_options *options, char **argv, stru
 void group_serve(struct group *group, struct rpc_server *server) {
   vllm_add(&group->service, server);
   inference_start(&group->service, server);
+  rpc_server_make_room(server, (int)group->service.max_requests);
   group->team.roster = group->service.roster;
   group->team.server = server;
+}
+
+void group_cut_off(struct group *group) {
+  const char *why = "the group is draining, and its time is up";
+  roster_cut_off(group->service.roster, why);
+  rpc_server_refuse_all(group->team.server, RPC_UNAVAILABLE, why);
 }
 
 bool group_stop(struct group *group, bool succeeded, struct error *error) {
   struct rpc_server *server = group->team.server;
   if (server) {
-    const char *why = "the group is draining, and its time is up";
-    roster_cut_off(group->service.roster, why);
-    rpc_server_refuse_all(server, RPC_UNAVAILABLE, why);
+    group_cut_off(group);
     fatal_set_last_words(NULL, NULL);
     rpc_server_free(server);
   }

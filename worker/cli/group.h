@@ -33,6 +33,9 @@ struct group *group_start(const struct group_options *options, char **argv, stru
 // Answers on `server`, and takes it over.
 void group_serve(struct group *group, struct rpc_server *server);
 
+// Ends a serving group's open and future calls as unavailable.
+void group_cut_off(struct group *group);
+
 // Ends what is still open, and frees the group. Returns whether the command has `succeeded`
 // and its spawned ranks have exited cleanly.
 bool group_stop(struct group *group, bool succeeded, struct error *error);

@@ -6,12 +6,17 @@
 
 #include "worker/base/thread.h"
 
+// Each follower, and room for those that are being turned away.
+enum { MAX_PEERS = 4 * CONTROL_MAX_RANKS };
+
 struct rpc_options link_rpc_options(const struct control *control) {
   return (struct rpc_options){.thread_count = 1,
                               .max_message_bytes = INT_MAX,
                               .peer_timeout_s = control->options.rank_timeout_s,
                               .secret = control->options.token,
-                              .tls = control->options.tls};
+                              .tls = control->options.tls,
+                              .max_connections = MAX_PEERS,
+                              .max_calls = MAX_PEERS};
 }
 
 static char *name_of(const struct link *link) {

@@ -13,5 +13,6 @@ cc_library(
         "@system//:crypto",
         "@system//:grpc",
         "@system//:protobuf_c",
+        "@system//:z",
     ],
 )

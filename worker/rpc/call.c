@@ -3,7 +3,15 @@
 #include <stdio.h>
 
 #include "worker/base/utf8.h"
-#include "worker/rpc/poller.h"
+#include "worker/rpc/inflow.h"
+
+// An answer up to this size is never refused. The limit on open calls bounds those.
+enum { SMALL_ANSWER_BYTES = 16 << 10 };
+
+static void drop_outgoing(struct rpc_call *call, struct rpc_outgoing outgoing) {
+  call->poller->unsent_bytes -= outgoing.bytes;
+  grpc_byte_buffer_destroy(outgoing.buffer);
+}
 
 void rpc_call_hold(struct rpc_call *call) {
   atomic_fetch_add(&call->holders, 1);
@@ -12,13 +20,14 @@ void rpc_call_hold(struct rpc_call *call) {
 void rpc_call_release(struct rpc_call *call) {
   if (atomic_fetch_sub(&call->holders, 1) > 1) return;
   struct rpc_poller *poller = call->poller;
+  for (size_t i = 0; i < call->outbox.count; i++) drop_outgoing(call, call->outbox.items[i]);
   pthread_mutex_lock(&poller->lock);
   if (call->grpc) grpc_call_unref(call->grpc);
   LIST_REMOVE(call, in_poller);
+  poller->call_count--;
   pthread_cond_broadcast(&poller->changed);
   pthread_mutex_unlock(&poller->lock);
 
-  for (size_t i = 0; i < call->outbox.count; i++) grpc_byte_buffer_destroy(call->outbox.items[i]);
   array_free(&call->outbox);
   grpc_metadata_array_destroy(&call->headers);
   grpc_metadata_array_destroy(&call->trailers);
@@ -42,7 +51,7 @@ static void flush(struct rpc_call *call) {
   call->sent_headers = true;
   if (call->outbox.count) {
     ops[count].op = GRPC_OP_SEND_MESSAGE;
-    ops[count++].data.send_message.send_message = call->outbox.items[0];
+    ops[count++].data.send_message.send_message = call->outbox.items[0].buffer;
     call->sending = true;
     start(&call->on_sent, ops, count);
     return;
@@ -58,12 +67,14 @@ static void flush(struct rpc_call *call) {
 }
 
 static void send_packed(struct rpc_call *call, grpc_byte_buffer *buffer) {
+  struct rpc_outgoing outgoing = {buffer, grpc_byte_buffer_length(buffer)};
+  call->poller->unsent_bytes += outgoing.bytes;
   pthread_mutex_lock(&call->lock);
   bool accepted = call->open && !call->finishing;
-  if (accepted) array_push(&call->outbox, buffer);
+  if (accepted) array_push(&call->outbox, outgoing);
   flush(call);
   pthread_mutex_unlock(&call->lock);
-  if (!accepted) grpc_byte_buffer_destroy(buffer);
+  if (!accepted) drop_outgoing(call, outgoing);
 }
 
 void rpc_call_send(struct rpc_call *call, const void *message) {
@@ -85,13 +96,6 @@ bool rpc_call_is_sending(struct rpc_call *call) {
   return sending;
 }
 
-bool rpc_call_is_open(struct rpc_call *call) {
-  pthread_mutex_lock(&call->lock);
-  bool open = call->open;
-  pthread_mutex_unlock(&call->lock);
-  return open;
-}
-
 void rpc_call_finish(struct rpc_call *call, enum rpc_code code, const char *format, ...) {
   pthread_mutex_lock(&call->lock);
   if (call->open && !call->finishing) {
@@ -107,7 +111,19 @@ void rpc_call_finish(struct rpc_call *call, enum rpc_code code, const char *form
   pthread_mutex_unlock(&call->lock);
 }
 
+// Returns whether it has refused the call, for an answer of about that size.
+static bool refuse_if_backed_up(struct rpc_call *call, size_t answer_bytes) {
+  size_t max_bytes = call->poller->options.max_transit_bytes;
+  if (!max_bytes || answer_bytes <= SMALL_ANSWER_BYTES || call->poller->unsent_bytes <= max_bytes)
+    return false;
+  rpc_call_finish(call, RPC_RESOURCE_EXHAUSTED,
+                  "clients have left over %zu MiB of answers unread; try again later",
+                  max_bytes >> 20);
+  return true;
+}
+
 void rpc_call_answer(struct rpc_call *call, const void *message) {
+  if (refuse_if_backed_up(call, protobuf_c_message_get_packed_size(message))) return;
   rpc_call_send(call, message);
   rpc_call_finish(call, RPC_OK, "%s", "");
 }
@@ -136,6 +152,7 @@ void rpc_free_context(void *context, struct rpc_call *call, enum rpc_code code, 
 static void receive(struct rpc_call *call) {
   grpc_op op = {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &call->received};
   call->receiving = true;
+  if (call->poller->inflow) inflow_enter(call->poller->inflow, call);
   pthread_mutex_lock(&call->lock);
   start(&call->on_received, &op, 1);
   pthread_mutex_unlock(&call->lock);
@@ -154,9 +171,9 @@ static void handle_sent(struct rpc_event *event, bool succeeded) {
   (void)succeeded; // A failure ends the call, which its status tells.
   struct rpc_call *call = event->call;
   pthread_mutex_lock(&call->lock);
-  grpc_byte_buffer **outbox = call->outbox.items;
-  grpc_byte_buffer_destroy(outbox[0]);
-  memmove(outbox, outbox + 1, --call->outbox.count * sizeof(grpc_byte_buffer *));
+  struct rpc_outgoing *outbox = call->outbox.items;
+  drop_outgoing(call, outbox[0]);
+  memmove(outbox, outbox + 1, --call->outbox.count * sizeof *outbox);
   call->sending = false;
   flush(call);
   bool ready = !call->sending && !call->finishing;
@@ -193,6 +210,26 @@ static void refuse_message(struct rpc_call *call, const char *why) {
     rpc_call_finish(call, RPC_INVALID_ARGUMENT, "%s", why);
 }
 
+// Returns whether the buffer held a message, which the method has then had.
+static bool deliver(struct rpc_call *call, grpc_byte_buffer *buffer) {
+  size_t max_bytes = (size_t)call->poller->options.max_message_bytes;
+  bool is_too_large;
+  void *message = rpc_message_unpack(call->method->incoming, buffer, max_bytes, &is_too_large);
+  grpc_byte_buffer_destroy(buffer);
+  // The answers of reflection, which takes turns, repeat their requests.
+  if (message && call->method->takes_turns &&
+      refuse_if_backed_up(call, protobuf_c_message_get_packed_size(message)))
+    rpc_message_free(message);
+  else if (message)
+    call->method->on_message(call->context, call, message);
+  else if (is_too_large && !call->is_client)
+    rpc_call_finish(call, RPC_RESOURCE_EXHAUSTED, "the request inflates to over %zu MiB",
+                    max_bytes >> 20);
+  else
+    refuse_message(call, "the message is malformed, or has far too many fields");
+  return message != NULL;
+}
+
 static void handle_received(struct rpc_event *event, bool succeeded) {
   struct rpc_call *call = event->call;
   pthread_mutex_lock(&call->handler_lock);
@@ -201,14 +238,10 @@ static void handle_received(struct rpc_event *event, bool succeeded) {
   grpc_byte_buffer *buffer = call->received;
   call->received = NULL;
   call->receiving = false;
+  if (call->poller->inflow)
+    inflow_leave(call->poller->inflow, call, buffer ? grpc_byte_buffer_length(buffer) : 0);
   if (buffer) {
-    void *message = rpc_message_unpack(method->incoming, buffer);
-    grpc_byte_buffer_destroy(buffer);
-    if (message)
-      method->on_message(call->context, call, message);
-    else
-      refuse_message(call, "the message is malformed, or has far too many fields");
-    if (message && streams) receive(call);
+    if (deliver(call, buffer) && streams) receive(call);
   } else if (succeeded && method->takes_turns) {
     rpc_call_finish(call, RPC_OK, "%s", "");
   } else if (succeeded && !call->is_client) {
@@ -245,6 +278,7 @@ struct rpc_call *rpc_call_create(struct rpc_poller *poller) {
                             .on_status = {handle_status, call}};
   pthread_mutex_lock(&poller->lock);
   LIST_INSERT_HEAD(&poller->calls, call, in_poller);
+  poller->call_count++;
   pthread_mutex_unlock(&poller->lock);
   return call;
 }

@@ -20,10 +20,13 @@ struct rpc_poller {
   char *authorization; // The header's value, or NULL.
   grpc_completion_queue *queue;
   pthread_t *threads;
+  struct inflow *inflow; // NULL without max_transit_bytes.
+  atomic_size_t unsent_bytes;
 
   pthread_mutex_t lock; // Taken before any call's.
   pthread_cond_t changed;
   LIST_HEAD(, rpc_call) calls;
+  int call_count;
 };
 
 // With the poller's lock held.
@@ -31,14 +34,24 @@ struct rpc_poller {
   for (struct rpc_call *call = LIST_FIRST(&(poller)->calls); call;                                 \
        call = LIST_NEXT(call, in_poller))
 
+struct rpc_outgoing {
+  grpc_byte_buffer *buffer;
+  size_t bytes; // gRPC empties the buffer as it sends it.
+};
+
 struct rpc_call {
   struct rpc_poller *poller;
   LIST_ENTRY(rpc_call) in_poller;
-  bool is_standing, is_awaited; // Guarded by the poller's lock.
+  bool is_routed, is_standing, is_awaited; // Guarded by the poller's lock.
   atomic_int holders;
   grpc_call *grpc;
   bool is_client;
   grpc_metadata secret_header;
+  struct {
+    TAILQ_ENTRY(rpc_call) in_inflow;
+    bool is_awaited;
+    uint64_t after_bytes; // What the port had received when the wait began.
+  } arrival;
 
   pthread_mutex_t handler_lock; // Held around handlers, and guards this block.
   const struct rpc_method *method;
@@ -53,7 +66,7 @@ struct rpc_call {
   pthread_mutex_t lock; // Never held around a handler. Guards this block and starting operations.
   bool open;            // From when it is started until its status is known.
   bool sent_headers, sending, waking, finishing, finished;
-  struct ARRAY_OF(grpc_byte_buffer *) outbox; // The first is on its way while `sending`.
+  struct ARRAY_OF(struct rpc_outgoing) outbox; // The first is on its way while `sending`.
   enum rpc_code code;
   char why[ERROR_MESSAGE_BYTES];
 
@@ -72,8 +85,9 @@ struct rpc_call *rpc_call_create(struct rpc_poller *poller);
 
 // Sets a call with its gRPC call going. Without a method, it receives nothing.
 void rpc_call_start(struct rpc_call *call, const struct rpc_method *method, void *context);
-bool rpc_call_is_open(struct rpc_call *call);
 
 grpc_byte_buffer *rpc_message_pack(const void *message);
-// Returns NULL for bytes that are no such message, or that would swell greatly in memory.
-void *rpc_message_unpack(const ProtobufCMessageDescriptor *descriptor, grpc_byte_buffer *buffer);
+// Returns NULL for bytes that are no such message, or that would swell greatly in memory; and for
+// those that inflate to more than `max_bytes`, when it also sets `is_too_large`.
+void *rpc_message_unpack(const ProtobufCMessageDescriptor *descriptor, grpc_byte_buffer *buffer,
+                         size_t max_bytes, bool *is_too_large);

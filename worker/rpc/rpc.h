@@ -71,6 +71,12 @@ struct rpc_options {
   double peer_timeout_s; // A peer that is silent for this long is lost.
   const char *secret;    // Sent or required as `authorization: Bearer SECRET`; NULL for none.
   struct rpc_tls tls;
+
+  // A server's limits. Past the last two, calls get RPC_RESOURCE_EXHAUSTED.
+  int max_connections;
+  int max_calls;
+  // Of requests on their way in, and again of answers on their way out. 0 trusts the peers.
+  size_t max_transit_bytes;
 };
 
 enum { RPC_MAX_PORT = 65535 };
@@ -83,6 +89,8 @@ struct rpc_server *rpc_server_bind(const char *address, struct rpc_options optio
                                    struct error *error);
 // HOST:PORT, with the port that was picked for 0.
 const char *rpc_server_address(const struct rpc_server *server);
+// Allows this many more open calls, for a service that has a bound of its own on them.
+void rpc_server_make_room(struct rpc_server *server, int call_count);
 void rpc_server_add(struct rpc_server *server, struct rpc_service service);
 // Adds a last service, and starts to answer. Calls of other methods get RPC_UNIMPLEMENTED.
 void rpc_server_start(struct rpc_server *server, const struct rpc_method *methods,
@@ -93,8 +101,12 @@ bool rpc_server_is_serving(const struct rpc_server *server);
 void rpc_server_drain(struct rpc_server *server);
 // Finishes every open and future call with this status, and waits briefly for it to go out.
 void rpc_server_refuse_all(struct rpc_server *server, enum rpc_code code, const char *why);
-// Waits until the calls that are open now have ended, or until the deadline.
+// Waits until the calls that are open now have been written out and released, or until the
+// deadline.
 void rpc_server_await_open_calls(struct rpc_server *server, double deadline_s);
+// Ends every connection, and waits until its client has read all that was written, or until the
+// deadline. Nothing can be sent after it.
+void rpc_server_hang_up(struct rpc_server *server, double deadline_s);
 // Cancels what is still open, and waits until every call has been released.
 void rpc_server_free(struct rpc_server *server);
 
@@ -122,7 +134,7 @@ bool rpc_call_is_sending(struct rpc_call *call);
 // Ends a server's call, after what is queued. Only the first counts.
 void rpc_call_finish(struct rpc_call *call, enum rpc_code code, const char *format, ...)
     PRINTF_LIKE(3);
-// Sends the last message, and finishes with RPC_OK.
+// Sends the last message, and finishes with RPC_OK. See max_transit_bytes for the exception.
 void rpc_call_answer(struct rpc_call *call, const void *message);
 // Has on_ready run soon.
 void rpc_call_wake(struct rpc_call *call);

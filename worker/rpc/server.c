@@ -1,8 +1,10 @@
 // Listening, and routing each call to its method.
+#include <math.h>
 #include <openssl/crypto.h>
 #include <stdio.h>
 
 #include "worker/base/clock.h"
+#include "worker/rpc/inflow.h"
 #include "worker/rpc/transport.h"
 
 static const double REFUSAL_WAIT_S = 0.5;
@@ -14,10 +16,12 @@ struct rpc_server {
   struct rpc_poller poller;
   grpc_server *grpc;
   char *address;
+  struct gate *gate;
   grpc_call_details details; // Of the call being accepted.
 
   // Guarded by the poller's lock.
   struct ARRAY_OF(struct rpc_service) services;
+  int max_calls;
   _Atomic enum phase phase; // Handlers read it without the lock.
   enum rpc_code refusal_code;
   char refusal[ERROR_MESSAGE_BYTES];
@@ -79,14 +83,20 @@ static void route(struct rpc_server *server, struct rpc_call *call) {
   bool authorized = service.needs_no_secret || is_authorized(call);
   bool too_early = server->phase == PHASE_STARTING && !service.is_standing;
   bool refused = server->phase == PHASE_REFUSING;
+  bool is_full = server->poller.call_count > server->max_calls;
+  bool is_taken = authorized && !too_early && !refused && !is_full;
+  call->is_routed = true;
   call->is_standing = service.is_standing;
-  rpc_call_start(call, authorized && !too_early && !refused ? method : NULL, service.context);
+  rpc_call_start(call, is_taken ? method : NULL, service.context);
   if (!authorized)
     rpc_call_finish(call, RPC_UNAUTHENTICATED, "send the right key as `authorization: Bearer KEY`");
   else if (too_early)
     rpc_call_finish(call, RPC_UNAVAILABLE, "the group is starting");
   else if (refused)
     rpc_call_finish(call, server->refusal_code, "%s", server->refusal);
+  else if (is_full)
+    rpc_call_finish(call, RPC_RESOURCE_EXHAUSTED, "%d calls are open; try again later",
+                    server->max_calls);
   else if (!method)
     rpc_call_finish(call, RPC_UNIMPLEMENTED, "there is no such method");
   pthread_mutex_unlock(&server->poller.lock);
@@ -114,6 +124,9 @@ struct rpc_server *rpc_server_bind(const char *address, struct rpc_options optio
     return NULL;
   }
   server->address = string_format("%.*s:%d", (int)(strrchr(address, ':') - address), address, port);
+  server->gate = gate_open(port, options.max_connections);
+  server->max_calls = options.max_calls;
+  if (options.max_transit_bytes) server->poller.inflow = inflow_start(server->gate, &options);
   server->on_accepted.handle = handle_accepted;
   grpc_server_start(server->grpc);
   accept_next(server);
@@ -122,6 +135,12 @@ struct rpc_server *rpc_server_bind(const char *address, struct rpc_options optio
 
 const char *rpc_server_address(const struct rpc_server *server) {
   return server->address;
+}
+
+void rpc_server_make_room(struct rpc_server *server, int call_count) {
+  pthread_mutex_lock(&server->poller.lock);
+  server->max_calls += call_count;
+  pthread_mutex_unlock(&server->poller.lock);
 }
 
 void rpc_server_add(struct rpc_server *server, struct rpc_service service) {
@@ -154,9 +173,10 @@ void rpc_server_drain(struct rpc_server *server) {
   advance(server, PHASE_DRAINING);
 }
 
+// gRPC reports a call's end before it has written the status, but holds the call until then.
 static bool has_awaited_call(struct rpc_poller *poller) {
   FOR_CALLS(call, poller) {
-    if (call->is_awaited && rpc_call_is_open(call)) return true;
+    if (call->is_awaited) return true;
   }
   return false;
 }
@@ -165,8 +185,7 @@ void rpc_server_await_open_calls(struct rpc_server *server, double deadline_s) {
   struct rpc_poller *poller = &server->poller;
   pthread_mutex_lock(&poller->lock);
   FOR_CALLS(call, poller) {
-    call->is_awaited =
-        rpc_call_is_open(call) && (!call->is_standing || server->phase == PHASE_REFUSING);
+    call->is_awaited = call->is_routed && (!call->is_standing || server->phase == PHASE_REFUSING);
   }
   while (has_awaited_call(poller) && clock_wait_until(&poller->changed, &poller->lock, deadline_s))
     continue;
@@ -182,6 +201,10 @@ void rpc_server_refuse_all(struct rpc_server *server, enum rpc_code code, const 
   FOR_CALLS(call, poller) rpc_call_finish(call, code, "%s", why);
   pthread_mutex_unlock(&poller->lock);
   rpc_server_await_open_calls(server, clock_now_s() + REFUSAL_WAIT_S);
+}
+
+void rpc_server_hang_up(struct rpc_server *server, double deadline_s) {
+  gate_close(server->gate, fmax(deadline_s, clock_now_s() + REFUSAL_WAIT_S));
 }
 
 static void handle_shut_down(struct rpc_event *event, bool succeeded) {
@@ -203,6 +226,7 @@ void rpc_server_free(struct rpc_server *server) {
   while (!server->has_shut_down || !LIST_EMPTY(&poller->calls))
     pthread_cond_wait(&poller->changed, &poller->lock);
   pthread_mutex_unlock(&poller->lock);
+  if (poller->inflow) inflow_stop(poller->inflow);
   grpc_server_destroy(server->grpc);
   rpc_poller_stop(poller);
   for (size_t i = 0; i < server->services.count; i++) {

@@ -10,6 +10,7 @@
 
 enum { MAX_PEM_BYTES = 16 << 20, NAME_BYTES = 256 };
 enum { MIN_PING_INTERVAL_MS = 10, RECONNECT_MS = 100, MAX_RECONNECT_MS = 1000 };
+enum { HANDSHAKE_TIMEOUT_MS = 20000 };
 
 static void add_argument(grpc_channel_args *arguments, const char *key, double value) {
   ASSERT(arguments->num_args < TRANSPORT_MAX_ARGUMENTS);
@@ -21,10 +22,16 @@ grpc_channel_args transport_arguments(const struct rpc_options *options,
                                       grpc_arg storage[TRANSPORT_MAX_ARGUMENTS]) {
   grpc_channel_args arguments = {.args = storage};
   add_argument(&arguments, GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, options->max_message_bytes);
+  add_argument(&arguments, GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, false); // See message.c.
+  add_argument(&arguments, GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, HANDSHAKE_TIMEOUT_MS);
+  // With it, every stream could send megabytes before it is read. Without, it can send 64 KiB.
+  add_argument(&arguments, GRPC_ARG_HTTP2_BDP_PROBE, !options->max_transit_bytes);
   // With it, a second server would silently share the port.
   add_argument(&arguments, GRPC_ARG_ALLOW_REUSEPORT, false);
   add_argument(&arguments, GRPC_ARG_ENABLE_HTTP_PROXY, false);
   add_argument(&arguments, GRPC_ARG_ENABLE_RETRIES, false);
+  // Without it, a new channel would take over an older one's failure to connect.
+  add_argument(&arguments, GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, true);
   add_argument(&arguments, GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, RECONNECT_MS);
   add_argument(&arguments, GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, MAX_RECONNECT_MS);
   // Peers and gateways may ping a connection that is otherwise idle, as often as they like.

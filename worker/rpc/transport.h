@@ -4,7 +4,7 @@
 #include "worker/rpc/poller.h"
 
 // The arguments of a server or channel, which point into `storage`.
-enum { TRANSPORT_MAX_ARGUMENTS = 16 };
+enum { TRANSPORT_MAX_ARGUMENTS = 20 };
 grpc_channel_args transport_arguments(const struct rpc_options *options,
                                       grpc_arg storage[TRANSPORT_MAX_ARGUMENTS]);
 

@@ -6,6 +6,9 @@
 // Several, so that tokenizing a long prompt holds up nobody's stream.
 enum { THREADS = 4 };
 
+// The calls are those beside the generations, which the batch and the queue bound.
+enum { MAX_CONNECTIONS = 8192, MAX_OTHER_CALLS = 8192, MAX_TRANSIT_BYTES = 128 << 20 };
+
 // Frees the pages of a client whose host has vanished without closing its connection.
 static const double CLIENT_TIMEOUT_S = 120;
 
@@ -15,7 +18,10 @@ struct rpc_server *port_bind(const char *address, const char *key, struct rpc_tl
                                 .max_message_bytes = PORT_MAX_REQUEST_BYTES,
                                 .peer_timeout_s = CLIENT_TIMEOUT_S,
                                 .secret = key,
-                                .tls = tls};
+                                .tls = tls,
+                                .max_connections = MAX_CONNECTIONS,
+                                .max_calls = MAX_OTHER_CALLS,
+                                .max_transit_bytes = MAX_TRANSIT_BYTES};
   struct rpc_server *server = rpc_server_bind(address, options, error);
   if (!server) return NULL;
   health_start(server);

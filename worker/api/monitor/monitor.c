@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <event2/buffer.h>
+#include <event2/bufferevent.h>
 #include <event2/event.h>
 #include <event2/http.h>
 #include <netdb.h>
@@ -12,9 +13,10 @@
 #include "worker/api/monitor/metrics.h"
 #include "worker/base/log.h"
 #include "worker/base/thread.h"
+#include "worker/rpc/gate.h"
 #include "worker/rpc/rpc.h"
 
-enum { IDLE_TIMEOUT_S = 20, MAX_HEADER_BYTES = 16 << 10 };
+enum { IDLE_TIMEOUT_S = 20, MAX_HEADER_BYTES = 16 << 10, MAX_CONNECTIONS = 128 };
 
 struct monitor {
   struct event_base *events;
@@ -79,13 +81,21 @@ static void drop_log_line(int severity, const char *line) {
   (void)severity, (void)line;
 }
 
-static void log_address(struct evhttp_bound_socket *socket, const char *address, int host_bytes) {
+// evhttp would buffer all that a client sends while it leaves an answer unread.
+static struct bufferevent *bound_input(struct event_base *events, void *unused) {
+  (void)unused;
+  struct bufferevent *connection = bufferevent_socket_new(events, -1, 0);
+  if (connection) bufferevent_setwatermark(connection, EV_READ, 0, (size_t)2 * MAX_HEADER_BYTES);
+  return connection;
+}
+
+static int port_of(struct evhttp_bound_socket *socket) {
   struct sockaddr_storage bound;
   socklen_t size = sizeof bound;
   char port[NI_MAXSERV] = "";
   getsockname(evhttp_bound_socket_get_fd(socket), (struct sockaddr *)&bound, &size);
   getnameinfo((struct sockaddr *)&bound, size, NULL, 0, port, sizeof port, NI_NUMERICSERV);
-  log_info("metrics are at http://%.*s:%s/metrics", host_bytes, address, port);
+  return (int)strtol(port, NULL, 10);
 }
 
 static bool listen_on(struct evhttp *http, const char *address, struct error *error) {
@@ -100,7 +110,9 @@ static bool listen_on(struct evhttp *http, const char *address, struct error *er
     return error_failure(
         error, "cannot listen on %s: the port is taken, or the address is not this host's",
         address);
-  log_address(socket, address, host_bytes);
+  listen(evhttp_bound_socket_get_fd(socket), SOMAXCONN); // evhttp's backlog is 128.
+  gate_open(port_of(socket), MAX_CONNECTIONS);
+  log_info("metrics are at http://%.*s:%d/metrics", host_bytes, address, port_of(socket));
   return true;
 }
 
@@ -125,6 +137,7 @@ struct monitor *monitor_open(const char *address, struct error *error) {
   evhttp_set_max_headers_size(http, MAX_HEADER_BYTES);
   evhttp_set_max_body_size(http, 0);
   evhttp_set_timeout(http, IDLE_TIMEOUT_S);
+  evhttp_set_bevcb(http, bound_input, NULL);
   evhttp_set_gencb(http, on_request, monitor);
   if (!listen_on(http, address, error)) {
     destroy(monitor);
