@@ -104,3 +104,12 @@ def test_bad_tls_files_are_named(model, tmp_path):
     ]:
         result = lockstep("serve", "--model", model, "--listen", "127.0.0.1:0", *options)
         assert cause in error_line(result, 2)
+
+
+@pytest.mark.parametrize(
+    ("host", "key", "warns"),
+    [("0.0.0.0", None, True), ("0.0.0.0", "a key", False), ("localhost", None, False)],
+)
+def test_a_port_that_is_open_to_all_gets_a_warning(host, key, warns, model):
+    with Group(model, {"LOCKSTEP_API_KEY": key}, listen=f"{host}:0") as group:
+        assert (f"warning: rank 0: anyone who can reach {group.address}" in group.log()) == warns

@@ -2,6 +2,7 @@
 
 import os
 import queue
+import re
 import signal
 import socket
 import time
@@ -12,12 +13,14 @@ from grpc import StatusCode
 from tests.support.client import SERVICE, endless, failure, finish, wait_until
 from tests.support.program import Group, children, cpu_time_s, is_alive, spawn
 
+STALLED = "this rank itself stalled"
+
 
 def assert_all_exit(pids):
     wait_until(lambda: not any(map(is_alive, pids)))
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 @pytest.mark.parametrize("signalled", [1, 3], ids=["leader", "every rank"])
 def test_a_signal_lets_accepted_requests_finish(number, signalled, long_model, tmp_path):
     ready_file = tmp_path / "ready"
@@ -38,6 +41,14 @@ def test_a_signal_lets_accepted_requests_finish(number, signalled, long_model, t
         # The leader exits with 0 only if every follower has.
         assert group.wait() == 0
         assert not any(map(is_alive, pids))
+
+
+def test_a_hangup_is_ignored_under_nohup(model):
+    with Group(model, tp=2, under=["nohup"]) as group:
+        for pid in group.pids():
+            os.kill(pid, signal.SIGHUP)
+        assert len(group.client.run(endless(max_tokens=200)).ids) == 200
+        assert "draining" not in group.log()
 
 
 def test_a_call_that_begins_during_the_drain_does_not_prolong_it(long_model):
@@ -120,9 +131,10 @@ def test_an_interrupted_generate_leaves_no_follower(number, long_model):
     assert_all_exit(followers)
 
 
-def test_followers_give_up_on_a_stopped_leader(model):
-    with Group(model, tp=3, rank_timeout=2) as group:
-        pids = group.pids()
+@pytest.mark.parametrize("is_busy", [False, True], ids=["idle", "busy"])
+def test_followers_give_up_on_a_stopped_leader_which_blames_itself(is_busy, long_model):
+    with Group(long_model, tp=3, rank_timeout=2) as group:
+        pids, stream = group.pids(), is_busy and group.client.start_streaming(endless())
         group.process.send_signal(signal.SIGSTOP)
         try:
             assert_all_exit(pids[1:])
@@ -130,6 +142,8 @@ def test_followers_give_up_on_a_stopped_leader(model):
             group.process.send_signal(signal.SIGCONT)
         assert group.wait() == 1
         assert "lost rank 0" in group.log()
+        assert re.findall(f"error: rank 0: ({STALLED})?", group.log()) == [STALLED]
+        assert not is_busy or STALLED in failure(list, stream)[1]
 
 
 def test_an_idle_group_uses_no_cpu_and_outlasts_its_timeouts(model):

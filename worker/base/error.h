@@ -29,11 +29,19 @@ bool error_prefix(struct error *error, const char *format, ...) PRINTF_LIKE(2);
 
 // Logs the message, runs the last words, and exits with status 1 within FATAL_DEADLINE_S whatever
 // the other threads are stuck in. Of several threads that call it, the first one speaks.
+// After a stall (see stall.h), it names that instead of what the stall has led to.
 enum { FATAL_DEADLINE_S = 2 };
 __attribute__((noreturn)) void fatal(const char *format, ...) PRINTF_LIKE(1);
 
 // What `fatal` does before it exits, such as telling clients why. One at a time; NULL for none.
 void fatal_set_last_words(void (*speak)(void *context, const char *message), void *context);
+
+// For a thread that is about to end the process in good order: a later `fatal` just waits for that.
+void fatal_hush(void);
+
+// Has `clean_up` run on `fatal`, a failed assertion or a crash, so it must be safe in a signal
+// handler. Call it once.
+void error_clean_up_at_death(void (*clean_up)(void));
 
 // Checks an invariant, in release builds too.
 #define ASSERT(condition) ((condition) ? (void)0 : assert_failed(#condition, __FILE__, __LINE__))

@@ -2,33 +2,15 @@
 #include "worker/cli/team.h"
 
 #include <stdio.h>
-#include <unistd.h>
 
 #include "collective/nccl_library.h"
 #include "worker/base/clock.h"
 #include "worker/base/log.h"
+#include "worker/control/stop_signal.h"
 #include "worker/control/token.h"
 #include "worker/serve/roster.h"
 
 static const double EXIT_WAIT_S = 20;
-
-// A process is in one team at most, which a signal has to find.
-static struct {
-  pthread_mutex_t lock;
-  struct team *team;
-} current = {.lock = PTHREAD_MUTEX_INITIALIZER};
-
-static void set_current(struct team *team) {
-  pthread_mutex_lock(&current.lock);
-  current.team = team;
-  pthread_mutex_unlock(&current.lock);
-}
-
-void team_call_off(void) {
-  pthread_mutex_lock(&current.lock); // For good, so that the team is not left meanwhile.
-  if (current.team) control_call_off(current.team->control);
-  _exit(0);
-}
 
 static bool find_token(struct group_options *options, struct error *error) {
   const struct launch *launch = &options->launch;
@@ -64,16 +46,14 @@ bool team_find_place(struct group_options *options, struct error *error) {
     return false;
   if (options->rank_count > 1 && options->device != CHOOSE_CPU && nccl_version())
     nccl_set_environment(launch->rank, options->shares_gpu, launch->is_on_loopback);
-  if (launch->rank != 0) control_hold_stop_signals();
+  stop_signal_catch(launch->rank == 0);
   return true;
 }
 
 static void speak_last_words(void *context, const char *message) {
   struct team *team = context;
-  const char *ready_path = team->ready_path;
   struct collective *collective = team->collective;
   struct rpc_server *server = team->server;
-  if (ready_path) unlink(ready_path);
   if (team->roster) roster_cut_off(team->roster, message);
   if (server) rpc_server_refuse_all(server, RPC_UNAVAILABLE, message);
   if (team->options.on_fatal) team->options.on_fatal(message);
@@ -102,7 +82,6 @@ bool team_form(struct team *team, const struct group_options *options, char **ar
   team->control = control_open(&control, error);
   if (!team->control) return false;
   fatal_set_last_words(speak_last_words, team);
-  set_current(team);
   int spawn_count = options->is_spawned ? 0 : launch->rank_count / launch->process_count - 1;
   if (spawn_count) {
     // Linux takes a wildcard for this host.
@@ -120,7 +99,6 @@ bool team_form(struct team *team, const struct group_options *options, char **ar
 bool team_leave(struct team *team, bool succeeded, struct error *error) {
   if (team->is_whole && team->rank != 0) control_await_stop(team->control);
   fatal_set_last_words(NULL, NULL);
-  set_current(NULL);
   if (team->control) control_close(team->control);
   struct device *device = team->device;
   if (device) {

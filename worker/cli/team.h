@@ -19,10 +19,9 @@ struct team {
   struct path_outcome paths[PATH_COUNT];
   _Atomic(struct collective *) collective;
 
-  // If they are set, a failure tells this server's clients why, and removes this file.
+  // If they are set, a failure tells this server's clients why.
   _Atomic(struct rpc_server *) server;
   _Atomic(struct roster *) roster; // Its live generations, and those of any other transport.
-  _Atomic(const char *) ready_path;
 };
 
 // Finds this process's place, and sets it up for that. Call it before any thread starts.
@@ -50,9 +49,6 @@ void team_close_path(struct team *team);
 
 // Logs where this rank runs, and how it reaches the others.
 void team_log_rank(const struct team *team);
-
-// For any thread of the leader, at any point of the start: every rank exits with 0 at once.
-_Noreturn void team_call_off(void);
 
 // Closes all that is open, once the leader has said stop. Returns whether the command has
 // `succeeded` and the ranks that this one has spawned have exited cleanly. A spawned rank exits

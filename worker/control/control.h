@@ -38,10 +38,6 @@ struct acknowledgement {
 
 struct control;
 
-// A follower calls this before it starts any thread. Once it is open, it passes SIGINT and SIGTERM
-// on to the leader and steps on, so that the group can drain. Until it has joined, it just exits.
-void control_hold_stop_signals(void);
-
 // The leader starts to listen. Returns NULL on error.
 struct control *control_open(const struct control_options *options, struct error *error);
 

@@ -148,15 +148,20 @@ static bool find_leader(const struct launch_options *given, const struct launche
 
 static void set_addresses(struct launch *launch, int port) {
   const char *host = launch->leader_host;
-  struct in_addr ipv4;
-  bool is_ipv4 = inet_pton(AF_INET, host, &ipv4) == 1;
-  launch->is_on_loopback = is_ipv4 ? ntohl(ipv4.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET
-                                   : strcmp(host, "localhost") == 0 || strcmp(host, "[::1]") == 0;
+  bool is_ipv4 = inet_pton(AF_INET, host, &(struct in_addr){0}) == 1;
+  launch->is_on_loopback = launch_is_loopback(host);
   snprintf(launch->leader_address, LAUNCH_ADDRESS_BYTES, "%s:%hu", host, (unsigned short)port);
   // A host's own name may lead to its loopback there, and to another interface from elsewhere.
   bool is_exact = is_ipv4 || host[0] == '[' || launch->is_on_loopback;
   snprintf(launch->listen_address, LAUNCH_ADDRESS_BYTES, "%s:%hu", is_exact ? host : "0.0.0.0",
            (unsigned short)port);
+}
+
+bool launch_is_loopback(const char *host) {
+  struct in_addr ipv4;
+  if (inet_pton(AF_INET, host, &ipv4) == 1)
+    return ntohl(ipv4.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+  return strcmp(host, "localhost") == 0 || strcmp(host, "[::1]") == 0;
 }
 
 bool launch_find(struct launch_options given, struct launch *launch, struct error *error) {

@@ -30,3 +30,6 @@ bool launch_find(struct launch_options given, struct launch *launch, struct erro
 
 // From now on, losing its parent is a SIGTERM to this process.
 void launch_watch_parent(void);
+
+// Whether a host, as in HOST:PORT, is spelled as this machine's loopback.
+bool launch_is_loopback(const char *host);

@@ -34,7 +34,6 @@ struct control {
   struct control_options options;
   struct rpc_server *server;   // The leader's.
   struct rpc_channel *channel; // A follower's.
-  pthread_t signal_thread;     // A follower's.
   bool has_failed;             // The polling thread's.
 
   pthread_mutex_t lock; // Guards the rest.

@@ -1,39 +1,15 @@
 // A rank's time in a group, from opening to leaving.
-#include <signal.h>
 #include <unistd.h>
 
 #include "worker/base/clock.h"
-#include "worker/base/thread.h"
+#include "worker/base/stall.h"
 #include "worker/control/link.h"
+#include "worker/control/stop_signal.h"
 
 static const double LEAVE_WAIT_S = 5, CALL_OFF_WAIT_S = 1, LAST_WORDS_WAIT_S = 0.2;
 
-static sigset_t stop_signals(void) {
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGINT);
-  sigaddset(&signals, SIGTERM);
-  return signals;
-}
-
-void control_hold_stop_signals(void) {
-  sigset_t signals = stop_signals();
-  pthread_sigmask(SIG_BLOCK, &signals, NULL);
-}
-
-static void *pass_signals_on(void *argument) {
-  struct control *control = argument;
-  sigset_t signals = stop_signals();
-  for (int number; sigwait(&signals, &number) == 0;) {
-    pthread_mutex_lock(&control->lock);
-    bool stopping = control->stopping, has_joined = control->is_admitted;
-    pthread_mutex_unlock(&control->lock);
-    if (stopping) break;
-    if (!has_joined) _exit(0);
-    link_send_empty_to_all(control, MESSAGE_KIND(STOP_SIGNAL));
-  }
-  return NULL;
-}
+// Peers give up after four fifths of --rank-timeout, if a ping of theirs has just gone out.
+static const double STALL_SHARE = 0.75;
 
 struct control *control_open(const struct control_options *options, struct error *error) {
   struct control *control = NEW(struct control, 1);
@@ -47,7 +23,8 @@ struct control *control_open(const struct control_options *options, struct error
   struct member *self = &control->links[options->rank].member;
   gethostname(self->host, HOST_NAME_BYTES - 1);
   self->pid = getpid();
-  if (options->rank != 0) control->signal_thread = thread_start(pass_signals_on, control);
+  stop_signal_set_control(control);
+  if (options->rank_count > 1) stall_watch(STALL_SHARE * options->rank_timeout_s);
   if (options->rank != 0 || admission_open(control, error)) return control;
   control_close(control);
   return NULL;
@@ -99,11 +76,7 @@ void control_call_off(struct control *control) {
 
 void control_close(struct control *control) {
   expect_ranks_to_leave(control);
-  if (control->options.rank != 0) {
-    // NOLINTNEXTLINE(bugprone-bad-signal-to-kill-thread,cert-pos44-c): it waits for this signal.
-    pthread_kill(control->signal_thread, SIGTERM);
-    pthread_join(control->signal_thread, NULL);
-  }
+  stop_signal_set_control(NULL);
   if (control->server) dismiss_followers(control, MESSAGE_KIND(STOP), LEAVE_WAIT_S);
   int rank_count = control->options.rank_count;
   for (int rank = 0; rank < rank_count; rank++)
