@@ -8,6 +8,7 @@ package(default_visibility = [
 ])
 
 exports_files([
+    "control.proto",
     "inference.proto",
     "vllm_engine.proto",
 ])

@@ -1,9 +1,12 @@
 """Who gets into a group, and what a wrong launch is told."""
 
+import hashlib
 import os
 import random
+import re
 import signal
 import socket
+import subprocess
 from pathlib import Path
 
 import grpc
@@ -139,10 +142,30 @@ def test_another_version_is_named(model):
         assert_all_fail([leader], 2, cause)
 
 
+def test_a_build_with_another_step_plan_is_refused(model):
+    """The digest is made here as the build makes it, of the same files but for one more field."""
+    rule = re.search(r"srcs = \[(.*?)\]", Path("worker/control/BUILD").read_text(), re.DOTALL)[1]
+    labels = re.findall(r'"(.+)"', rule)
+    paths = [
+        each[2:].replace(":", "/") if ":" in each else f"worker/control/{each}" for each in labels
+    ]
+    own = "".join(Path(path).read_text() for path in paths)
+    other = own.replace("struct step_row {", "struct step_row { int32_t width;")
+    version = lockstep("--version").stdout.split()[1]
+    own, other = (
+        f"{version}+{hashlib.sha256(each.encode()).hexdigest()[:12]}" for each in (own, other)
+    )
+    with Cluster(model, 2) as cluster:
+        leader, cause = cluster.launch(0), f"it has version {other}, and rank 0 has {own}"
+        assert cause in knock(cluster, hello(other.encode(), 1, 2), SECRET)[1]
+        assert_all_fail([leader], 2, cause)
+
+
 def test_a_duplicate_rank_fails_a_launch(model):
     with Cluster(model, 3) as cluster:
         nodes = [cluster.launch(index) for index in (1, 1, 0)]
-        assert_all_fail(nodes, 2, f"there is already a rank 1, on {HOST}")
+        wait_until(lambda: "to tell the other nodes" in nodes[-1].log())
+        assert_all_fail([*nodes, cluster.launch(2)], 2, f"there is already a rank 1, on {HOST}")
 
 
 def test_nodes_that_were_waiting_hear_of_a_mismatch(model):
@@ -153,6 +176,9 @@ def test_nodes_that_were_waiting_hear_of_a_mismatch(model):
         try:
             leader = cluster.launch(0)
             code, cause = knock(cluster, hello(b"0.0.0", 1, 3), SECRET)
+            wait_until(lambda: "to tell the other nodes" in leader.log())
+            with pytest.raises(subprocess.TimeoutExpired):
+                leader.process.wait(2)  # Far longer than a follower pauses.
         finally:
             late.process.send_signal(signal.SIGCONT)
         assert code == grpc.StatusCode.INVALID_ARGUMENT

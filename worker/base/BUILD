@@ -25,3 +25,11 @@ filegroup(
     ],
     visibility = ["//kernels:__pkg__"],
 )
+
+exports_files(
+    [
+        "error.h",
+        "tokens.h",
+    ],
+    visibility = ["//worker/control:__pkg__"],
+)

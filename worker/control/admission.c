@@ -3,9 +3,11 @@
 
 #include "worker/base/clock.h"
 #include "worker/base/log.h"
-#include "worker/base/version.h"
 #include "worker/control/link.h"
 #include "worker/control/rank_list.h"
+
+// How long a leader whose launch has failed stays for ranks that have not heard of it.
+static const double TELLING_WAIT_S = 10;
 
 static const struct rpc_method JOINED = {.path = JOIN_PATH,
                                          .incoming = &lockstep__control__message__descriptor,
@@ -22,8 +24,8 @@ static bool check_hello(const struct control *control, const ControlMessage *mes
   if (control->missing_count == 0)
     error_input(error, "a whole group has this port already, led by pid %d on %s; see --leader",
                 self->pid, self->host);
-  else if (!rpc_text_is(hello->version, LOCKSTEP_VERSION))
-    error_input(error, "it has version %.*s, and rank 0 has " LOCKSTEP_VERSION,
+  else if (!rpc_text_is(hello->version, LINK_VERSION))
+    error_input(error, "it has version %.*s, and rank 0 has " LINK_VERSION,
                 RPC_TEXT_ARGUMENTS(hello->version));
   else if (hello->rank_count != rank_count || hello->rank >= rank_count)
     error_input(error, "it has --tp %u, and rank 0 has --tp %u", hello->rank_count, rank_count);
@@ -62,16 +64,34 @@ static void admit(struct control *control, struct rpc_call *call,
     send_missing_count(control->links[rank].call, 0);
 }
 
+static enum rpc_code code_of(const struct error *error) {
+  return error->kind == ERROR_INPUT ? RPC_INVALID_ARGUMENT : RPC_INTERNAL;
+}
+
+static void turn_away(struct rpc_call *call, const struct error *why) {
+  rpc_call_finish(call, code_of(why), "%s", why->message);
+}
+
+// With the lock held. A node with another --tp has its ranks at the same share of the whole.
+static void note_knock(struct control *control, const Lockstep__Control__Hello *hello) {
+  if (hello->rank >= hello->rank_count) return;
+  uint64_t rank = (uint64_t)hello->rank * (uint64_t)control->options.rank_count / hello->rank_count;
+  control->links[rank].has_knocked = true;
+}
+
 // A rank that does not fit means that the launch is wrong, unless the group is already whole.
 static void on_hello(void *context, struct rpc_call *call, void *incoming) {
   struct control *control = context;
   const ControlMessage *message = incoming;
   struct error error;
   pthread_mutex_lock(&control->lock);
-  if (check_hello(control, message, &error)) {
+  if (message->kind_case == MESSAGE_KIND(HELLO)) note_knock(control, message->hello);
+  if (control->missing_count > 0 && control->refusal.kind) {
+    turn_away(call, &control->refusal);
+  } else if (check_hello(control, message, &error)) {
     admit(control, call, message->hello);
   } else {
-    rpc_call_finish(call, RPC_INVALID_ARGUMENT, "%s", error.message);
+    turn_away(call, &error);
     if (control->missing_count == 0)
       log_warning("%s", error.message);
     else if (message->kind_case == MESSAGE_KIND(HELLO) && !control->refusal.kind)
@@ -121,16 +141,41 @@ static bool await_followers(struct control *control, const struct spawned *spawn
   return !error->kind;
 }
 
+// With the lock held. The launched processes speak for the ranks that they have spawned.
+static bool have_all_knocked(const struct control *control, const struct spawned *spawned) {
+  int process_ranks = 1 + (int)spawned->count;
+  for (int rank = process_ranks; rank < control->options.rank_count; rank += process_ranks)
+    if (!control->links[rank].has_knocked) return false;
+  return true;
+}
+
+// With the lock held. A follower that is between two knocks would otherwise wait out its
+// --join-timeout.
+static void tell_followers(struct control *control, const struct spawned *spawned, double wait_s) {
+  for (int rank = 1; rank < control->options.rank_count; rank++)
+    if (control->links[rank].call) turn_away(control->links[rank].call, &control->refusal);
+  if (wait_s && !have_all_knocked(control, spawned))
+    log_info("staying for up to %g s to tell the other nodes: %s", wait_s,
+             control->refusal.message);
+  double deadline_s = clock_now_s() + wait_s;
+  while (!have_all_knocked(control, spawned) &&
+         clock_wait_until(&control->changed, &control->lock, deadline_s))
+    continue;
+}
+
 bool admission_await(struct control *control, const struct spawned *spawned, struct error *error) {
+  // Whoever has missed all of this is not waited for again.
+  double timeout_at_s = clock_now_s() + control->options.join_timeout_s;
   pthread_mutex_lock(&control->lock);
   bool is_whole = await_followers(control, spawned, error);
-  control->stopping |= !is_whole;
+  if (!is_whole) {
+    control->stopping = true;
+    control->refusal = *error;
+    tell_followers(control, spawned, clock_now_s() < timeout_at_s ? TELLING_WAIT_S : 0);
+  }
   pthread_mutex_unlock(&control->lock);
   if (is_whole) return true;
-  rpc_server_refuse_all(control->server,
-                        error->kind == ERROR_INPUT ? RPC_INVALID_ARGUMENT : RPC_INTERNAL,
-                        error->message);
-  // A follower that is between two knocks would otherwise wait out its --join-timeout.
-  clock_sleep_s(2 * JOIN_MAX_PAUSE_S);
+  rpc_server_refuse_all(control->server, code_of(error), error->message);
+  rpc_server_hang_up(control->server, clock_now_s());
   return false;
 }

@@ -3,7 +3,6 @@
 
 #include "worker/base/clock.h"
 #include "worker/base/log.h"
-#include "worker/base/version.h"
 #include "worker/control/link.h"
 
 static const double FIRST_PAUSE_S = 0.02;
@@ -53,16 +52,15 @@ static bool knock(struct control *control, struct error *error) {
                                          .on_message = on_message,
                                          .on_close = on_close};
   struct link *leader = &control->links[0];
-  if (leader->call) rpc_call_release(leader->call);
-  if (control->channel) rpc_channel_free(control->channel);
-  leader->call = NULL;
-  control->refusal.kind = ERROR_NONE;
-  control->channel = rpc_channel_open(control->options.address, link_rpc_options(control), error);
-  if (!control->channel) return false;
+  struct rpc_channel *earlier_channel = control->channel;
+  struct rpc_call *earlier_call = leader->call;
+  struct rpc_channel *channel =
+      rpc_channel_open(control->options.address, link_rpc_options(control), error);
+  if (!channel) return false;
 
   const struct member *self = control_member(control, control->options.rank);
   Lockstep__Control__Hello hello = LOCKSTEP__CONTROL__HELLO__INIT;
-  hello.version = rpc_text(LOCKSTEP_VERSION);
+  hello.version = rpc_text(LINK_VERSION);
   hello.rank = (uint32_t)control->options.rank;
   hello.rank_count = (uint32_t)control->options.rank_count;
   hello.host = rpc_text(self->host);
@@ -71,8 +69,13 @@ static bool knock(struct control *control, struct error *error) {
   message.kind_case = MESSAGE_KIND(HELLO);
   message.hello = &hello;
   pthread_mutex_lock(&control->lock);
-  leader->call = rpc_channel_call(control->channel, &JOIN, leader, &message, INFINITY);
+  control->refusal.kind = ERROR_NONE;
+  control->channel = channel;
+  leader->call = rpc_channel_call(channel, &JOIN, leader, &message, INFINITY);
   pthread_mutex_unlock(&control->lock);
+  // Only now, since gRPC can take a second to free a channel.
+  if (earlier_call) rpc_call_release(earlier_call);
+  if (earlier_channel) rpc_channel_free(earlier_channel);
   return true;
 }
 

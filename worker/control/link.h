@@ -4,11 +4,16 @@
 #include <pthread.h>
 
 #include "proto/control.pb-c.h"
+#include "worker/base/version.h"
 #include "worker/control/control.h"
+#include "worker/control/wire_digest.h"
 
 typedef Lockstep__Control__Message ControlMessage;
 #define CONTROL_MESSAGE LOCKSTEP__CONTROL__MESSAGE__INIT
 #define MESSAGE_KIND(name) LOCKSTEP__CONTROL__MESSAGE__KIND_##name
+
+// Ranks join only their like. Two builds of one version may differ in what they send; see BUILD.
+#define LINK_VERSION LOCKSTEP_VERSION "+" WIRE_DIGEST
 
 #define JOIN_PATH "/lockstep.control.Control/Join"
 
@@ -27,6 +32,7 @@ struct link {
   struct member member;
   struct rpc_call *call; // Held; NULL until the rank joins.
   bool closed;
+  bool has_knocked; // The leader's: so the rank hears why, if joining fails.
   struct ARRAY_OF(ControlMessage *) lanes[LANE_COUNT];
 };
 

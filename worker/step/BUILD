@@ -14,3 +14,8 @@ cc_library(
         "//worker/base",
     ],
 )
+
+exports_files(
+    ["step.h"],
+    visibility = ["//worker/control:__pkg__"],
+)
