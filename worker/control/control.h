@@ -15,7 +15,7 @@ enum { CONTROL_MAX_RANKS = 256, HOST_NAME_BYTES = 256, TRAIT_BYTES = 32 };
 struct control_options {
   int rank, rank_count;
   const char *address; // Where the leader listens, or where a follower finds it.
-  const char *token;   // What admits a rank to the group.
+  const char *token;   // What lets a rank join the group.
   struct rpc_tls tls;
   double rank_timeout_s, join_timeout_s;
 };

@@ -16,7 +16,7 @@ static void on_message(void *context, struct rpc_call *call, void *incoming) {
     return;
   }
   pthread_mutex_lock(&control->lock);
-  control->is_admitted = true;
+  control->has_joined = true;
   control->missing_count = (int)message->missing_count;
   pthread_cond_broadcast(&control->changed);
   pthread_mutex_unlock(&control->lock);
@@ -28,7 +28,7 @@ static void on_close(void *context, struct rpc_call *call, enum rpc_code code, c
   struct control *control = leader->control;
   bool is_leaders_word = code == RPC_INVALID_ARGUMENT || code == RPC_INTERNAL;
   pthread_mutex_lock(&control->lock);
-  bool is_loss = control->is_admitted && !(is_leaders_word && control->missing_count > 0);
+  bool is_loss = control->has_joined && !(is_leaders_word && control->missing_count > 0);
   if (!is_loss) {
     if (code == RPC_UNAUTHENTICATED)
       error_input(&control->refusal, "rank 0 at %s has another token; see LOCKSTEP_CLUSTER_TOKEN",
@@ -81,13 +81,13 @@ static bool knock(struct control *control, struct error *error) {
 
 enum answer { ANSWER_WHOLE, ANSWER_NOT_YET, ANSWER_NEVER };
 
-// Once admitted, a follower leaves the deadline to the leader, which knows who is missing.
+// Once it has joined, a follower leaves the deadline to the leader, which knows who is missing.
 static enum answer await_answer(struct control *control, const struct spawned *spawned,
                                 double deadline_s, struct error *error) {
   pthread_mutex_lock(&control->lock);
   bool is_intact = true;
   while (control->missing_count > 0 && !control->refusal.kind &&
-         (control->is_admitted || clock_now_s() < deadline_s) &&
+         (control->has_joined || clock_now_s() < deadline_s) &&
          (is_intact = spawn_check(spawned, error)))
     clock_wait_until(&control->changed, &control->lock, clock_now_s() + JOIN_POLL_S);
   if (control->refusal.kind) *error = control->refusal;

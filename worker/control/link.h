@@ -49,7 +49,7 @@ struct control {
 
   int missing_count;    // Followers that have not joined, as far as this rank knows.
   struct error refusal; // Why joining has failed.
-  bool is_admitted, may_knock_again;
+  bool has_joined, may_knock_again;
 };
 
 struct rpc_options link_rpc_options(const struct control *control);
@@ -66,6 +66,6 @@ void link_send_to_all(struct control *control, const ControlMessage *message);
 void link_send_empty_to_all(struct control *control, Lockstep__Control__Message__KindCase kind);
 
 // The two sides of control_open and control_join.
-bool admission_open(struct control *control, struct error *error);
-bool admission_await(struct control *control, const struct spawned *spawned, struct error *error);
+bool reception_open(struct control *control, struct error *error);
+bool reception_await(struct control *control, const struct spawned *spawned, struct error *error);
 bool joining_await(struct control *control, const struct spawned *spawned, struct error *error);

@@ -25,13 +25,13 @@ struct control *control_open(const struct control_options *options, struct error
   self->pid = getpid();
   stop_signal_set_control(control);
   if (options->rank_count > 1) stall_watch(STALL_SHARE * options->rank_timeout_s);
-  if (options->rank != 0 || admission_open(control, error)) return control;
+  if (options->rank != 0 || reception_open(control, error)) return control;
   control_close(control);
   return NULL;
 }
 
 bool control_join(struct control *control, const struct spawned *spawned, struct error *error) {
-  return (control->options.rank == 0 ? admission_await : joining_await)(control, spawned, error);
+  return (control->options.rank == 0 ? reception_await : joining_await)(control, spawned, error);
 }
 
 const char *control_address(const struct control *control) {

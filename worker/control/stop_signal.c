@@ -37,7 +37,7 @@ static _Noreturn void end_group(int number) {
 static void tell_leader(struct control *control) {
   if (!control) _exit(0);
   pthread_mutex_lock(&control->lock);
-  bool stopping = control->stopping, has_joined = control->is_admitted;
+  bool stopping = control->stopping, has_joined = control->has_joined;
   pthread_mutex_unlock(&control->lock);
   if (stopping) return;
   if (!has_joined) _exit(0);

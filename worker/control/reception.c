@@ -48,8 +48,8 @@ static void send_missing_count(struct rpc_call *call, int count) {
 }
 
 // With the lock held.
-static void admit(struct control *control, struct rpc_call *call,
-                  const Lockstep__Control__Hello *hello) {
+static void welcome(struct control *control, struct rpc_call *call,
+                    const Lockstep__Control__Hello *hello) {
   struct link *link = &control->links[hello->rank];
   snprintf(link->member.host, HOST_NAME_BYTES, "%.*s", RPC_TEXT_ARGUMENTS(hello->host));
   link->member.pid = (int)hello->pid;
@@ -89,7 +89,7 @@ static void on_hello(void *context, struct rpc_call *call, void *incoming) {
   if (control->missing_count > 0 && control->refusal.kind) {
     turn_away(call, &control->refusal);
   } else if (check_hello(control, message, &error)) {
-    admit(control, call, message->hello);
+    welcome(control, call, message->hello);
   } else {
     turn_away(call, &error);
     if (control->missing_count == 0)
@@ -102,7 +102,7 @@ static void on_hello(void *context, struct rpc_call *call, void *incoming) {
   rpc_message_free(incoming);
 }
 
-bool admission_open(struct control *control, struct error *error) {
+bool reception_open(struct control *control, struct error *error) {
   static const struct rpc_method JOIN = {.path = JOIN_PATH,
                                          .incoming = &lockstep__control__message__descriptor,
                                          .streams_requests = true,
@@ -163,7 +163,7 @@ static void tell_followers(struct control *control, const struct spawned *spawne
     continue;
 }
 
-bool admission_await(struct control *control, const struct spawned *spawned, struct error *error) {
+bool reception_await(struct control *control, const struct spawned *spawned, struct error *error) {
   // Whoever has missed all of this is not waited for again.
   double timeout_at_s = clock_now_s() + control->options.join_timeout_s;
   pthread_mutex_lock(&control->lock);
