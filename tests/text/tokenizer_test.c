@@ -297,6 +297,23 @@ static void a_text_over_the_count_is_given_up_early(void **state) {
   }
 }
 
+static void only_an_unbroken_run_is_limited(void **state) {
+  (void)state;
+  enum { BYTES = (1 << 22) + 1 };
+  char *text = NEW(char, BYTES + 1);
+  memset(text, 'a', BYTES);
+  assert_text_refused("{'model': {'vocab': {'aa': 15}, 'merges': ['a a']}}", text,
+                      "run of over 4194304");
+  struct tokenizer *tokenizer = fixture_load(SENTENCEPIECE, "{}");
+  struct token_ids ids = {0};
+  struct error error;
+  assert_true(tokenizer_encode(tokenizer, text, BYTES, false, &ids, &error));
+  assert_int_equal(ids.count, 1 + BYTES);
+  array_free(&ids);
+  tokenizer_free(tokenizer);
+  free(text);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(merges_go_by_rank_as_strings_or_pairs),
@@ -315,6 +332,7 @@ int main(void) {
       cmocka_unit_test(what_is_not_understood_is_refused_by_name),
       cmocka_unit_test(a_megabyte_of_one_thing_is_encoded),
       cmocka_unit_test(a_text_over_the_count_is_given_up_early),
+      cmocka_unit_test(only_an_unbroken_run_is_limited),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -80,6 +80,10 @@ static bool add_characters(const struct bpe *bpe, struct span word, struct bpe_s
                            struct error *error) {
   bool owes_unknown = false; // As in the library, byte tokens overtake it.
   while (word.size > 0) {
+    if (scratch->symbols.count >= TOKENIZER_MAX_RUN_SYMBOLS)
+      return error_input(error,
+                         "the text has a run of over %d characters with no break between tokens",
+                         TOKENIZER_MAX_RUN_SYMBOLS);
     struct span character = span_between(word, 0, span_character_bytes(word.start[0]));
     word = span_after(word, character.size);
     int32_t id = vocabulary_find(&bpe->vocabulary, character);

@@ -129,7 +129,7 @@ bool pattern_find_all(struct pattern_search *search, struct span text,
                              PCRE2_NO_UTF_CHECK, search->data, search->context);
     if (status == PCRE2_ERROR_NOMATCH) break;
     if (status < 0) return report("the tokenizer's regex gave up on this text", status, error);
-    struct pattern_match match = {found[0], found[1]};
+    struct pattern_match match = {(uint32_t)found[0], (uint32_t)found[1]};
     bool empty = match.start == match.end;
     if (empty && match.end == text.size) break;
     // An empty match counts, unless it touches the match before it.

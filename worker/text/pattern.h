@@ -15,7 +15,7 @@ struct pattern_search *pattern_search_create(const struct pattern *pattern, size
 void pattern_search_free(struct pattern_search *search);
 
 struct pattern_match {
-  size_t start, end;
+  uint32_t start, end;
 };
 struct pattern_matches ARRAY_OF(struct pattern_match);
 

@@ -100,7 +100,7 @@ void words_free(struct words *words) {
 // Makes a word of the text appended since the last one, if there is any.
 static void end_word(struct words *words) {
   size_t start = words->ends.count ? words->ends.items[words->ends.count - 1] : 0;
-  if (words->text.count > start) array_push(&words->ends, words->text.count);
+  if (words->text.count > start) array_push(&words->ends, (uint32_t)words->text.count);
 }
 
 static bool joins(enum behavior behavior, bool previous_is_match, bool is_match) {

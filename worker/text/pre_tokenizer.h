@@ -6,9 +6,9 @@
 
 // A zeroed one is empty. Release it with words_free.
 struct words {
-  struct bytes text;            // All words, end to end.
-  struct ARRAY_OF(size_t) ends; // Of each word, in `text`.
-  bool opens_text;              // The first word is at the very start of what the user gave.
+  struct bytes text;              // All words, end to end.
+  struct ARRAY_OF(uint32_t) ends; // Of each word, in `text`.
+  bool opens_text;                // The first word is at the very start of what the user gave.
 };
 
 static inline struct span words_at(const struct words *words, size_t index) {

@@ -12,6 +12,8 @@ enum {
   TOKENIZER_MAX_TEMPLATE_IDS = 256, // On either side of the text.
   TOKENIZER_MAX_ADDED_TOKEN_BYTES = 1024,
   TOKENIZER_MAX_ADDED_BYTES = 4 << 20, // All added tokens together.
+  // Characters in a row that could all merge. Each takes some 40 bytes while they do.
+  TOKENIZER_MAX_RUN_SYMBOLS = 1 << 22,
 
   // These two keep every position in a text within 31 bits.
   TOKENIZER_MAX_TEXT_BYTES = 64 << 20,
