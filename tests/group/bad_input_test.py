@@ -73,6 +73,10 @@ def client(group):
     assert finish(stream).ids == group.client.run(bystander).ids
 
 
+def varint(number):
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+
+
 def assert_invalid(pattern, call, *arguments):
     code, details = failure(call, *arguments)
     assert code == StatusCode.INVALID_ARGUMENT, details
@@ -88,6 +92,13 @@ def test_bad_field(prompt, fields, pattern, client):
 def test_bad_bytes(case, client):
     data, pattern = BAD_BYTES[case]
     assert_invalid(pattern, client.run, data)
+
+
+def test_a_large_bias_for_many_choices(client):
+    # On the wire a map is a list, in which a key may come again.
+    biases = request(None, logit_bias={1: 1}).sampling.SerializeToString() * 32769
+    message = request([1], n=128).SerializeToString() + b"\x22" + varint(len(biases)) + biases
+    assert_invalid("logit_bias times n.*4194304", client.run, message)
 
 
 def test_bad_input_to_the_other_methods(client):

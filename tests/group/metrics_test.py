@@ -110,6 +110,20 @@ def test_refusals_are_counted_by_cause(group, client):
     growth(group, before, {refusals("too_long"): 1, refusals("invalid"): 1, calls("invalid"): 1})
 
 
+def test_a_call_is_logged_at_debug_level_without_its_text(model):
+    with Group(model, log_level="debug") as group:
+        generate = group.client.method("vllm.grpc.engine.VllmEngine.Generate")
+        parameters = {"max_tokens": 3, "ignore_eos": True, "stop": ["secret"]}
+        list(generate(request_id="a\nb", text="secret", sampling_params=parameters))
+        wait_until(lambda: "request 1" in group.log())
+        failure(group.client.generate, "secret", max_tokens=5000)
+        wait_until(lambda: "request 2 too_long: finish=- " in group.log())
+        counts = "finish=length n=1 prompt_tokens=7 cached_tokens=0 completion_tokens=3"
+        [line] = [each for each in group.log().splitlines() if "request 1" in each]
+        assert f"debug: rank 0: request 1 completed: {counts} " in line
+        assert line.endswith(" id=a\\x0ab") and "secret" not in group.log()
+
+
 def test_a_name_stays_text(group, client):
     assert 'model_name="a\\"} 1\\nfake{b=\\"\\\\é?"}' in fetch(group, "/metrics")[1]
     assert client.status().model == NAME[:-1] + "?"

@@ -2,6 +2,7 @@
 
 import json
 import re
+import statistics
 import time
 from pathlib import Path
 
@@ -62,25 +63,26 @@ def test_four_prompts_of_4_mb_are_refused_without_being_tokenized_whole(folder, 
         for stream in [group.client.start(endless(FOUR_MEGABYTES)) for _ in range(4)]:
             code, details = failure(finish, stream)
             assert code == StatusCode.INVALID_ARGUMENT and "exceed the context" in details
-        assert cpu_time_s(group.process.pid) - before_s - one_whole_s < 3 * one_whole_s
+        four_refusals_s = cpu_time_s(group.process.pid) - before_s - one_whole_s
+        assert four_refusals_s < 3 * one_whole_s
 
 
 def test_nobody_waits_while_megabytes_are_tokenized(model):
-    """Rounds are counted and not timed, so that a busy machine slows both sides alike."""
+    """The longest wait is held against the time of one text, which a busy machine stretches too."""
     with Group(model) as group, Client(group.address) as sender:
         check = group.client.method("grpc.health.v1.Health.Check")
-        before_s = cpu_time_s(group.process.pid)
-        # No merge ends in this text, so it is the slowest kind.
-        calls = [tokenize_later(sender, "thing" * 800_000) for _ in range(4)]
-        wait_until(lambda: cpu_time_s(group.process.pid) > before_s + 0.1)
-        waits_s = []
-        while sum(call.done() for call in calls) < 3:
-            started_s = time.monotonic()
+        started_s = time.monotonic()
+        calls = [tokenize_later(sender, "thing" * 800_000) for _ in range(8)]
+        checks_s, rounds_s = [], []
+        while not all(call.done() for call in calls):
+            before_s = time.monotonic()
             check()
-            waits_s.append(time.monotonic() - started_s)
+            checks_s.append(time.monotonic() - before_s)
             assert len(group.client.run(endless("the", max_tokens=2)).ids) == 2
-        assert [call.code() for call in calls] == [StatusCode.OK] * 4
-        assert len(waits_s) >= 10 and sorted(waits_s)[len(waits_s) * 9 // 10] < 0.1
+            rounds_s.append(time.monotonic() - before_s)
+        assert [call.code() for call in calls] == [StatusCode.OK] * len(calls)
+        assert max(rounds_s) < 2 * (time.monotonic() - started_s) / len(calls)
+        assert statistics.quantiles(checks_s, n=10)[-1] < 0.1
 
 
 def test_a_text_of_4_mb_that_fits_is_served(verbose_model):

@@ -74,7 +74,9 @@ static bool check_sampling(const struct sampling *sampling, struct error *error)
 static bool check_biases(const struct service *service, const struct generate_params *params,
                          struct error *error) {
   const float max = MAX_SAMPLING_MAGNITUDE;
-  if (!check_count("sampling.logit_bias", params->biases.count, MAX_BIAS_ENTRIES, error))
+  if (!check_count("sampling.logit_bias", params->biases.count, MAX_BIAS_ENTRIES, error) ||
+      !check_count("sampling.logit_bias times n", params->biases.count * params->choice_count,
+                   MAX_CALL_BIAS_ENTRIES, error))
     return false;
   for (size_t i = 0; i < params->biases.count; i++) {
     struct token_bias entry = params->biases.items[i];

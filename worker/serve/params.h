@@ -12,6 +12,7 @@ enum {
   MAX_STOP_BYTES = 1 << 16, // Of all stop strings together.
   MAX_STOP_TOKEN_IDS = 4096,
   MAX_BIAS_ENTRIES = 1 << 18,
+  MAX_CALL_BIAS_ENTRIES = 1 << 22, // Each choice has a copy.
   // A text is tokenized this far beyond the context, so that a refusal can say how much to cut.
   MAX_EXCESS_TOKENS = 1 << 14,
 };
