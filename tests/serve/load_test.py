@@ -117,9 +117,9 @@ def test_800_clients_that_stop_reading_hold_only_the_batch_and_the_queue(model):
     with Group(model, **options) as group, Client(group.address, options=SMALL_WINDOW) as stalled:
         held = []
         while len(held) < 16:
-            stream = stalled.start(message)
-            held.append((next(stream), stream))
-            group.client.assert_all_pages_return()
+            held.append(stalled.start(message))
+            wait_until(lambda: scrape(group)["lockstep_generated_tokens_total"] == 100 * len(held))
+        group.client.assert_all_pages_return()
         for _ in range(800 - len(held)):
             code, details = failure(next, stalled.start(message))
             assert code == StatusCode.RESOURCE_EXHAUSTED and "have not read" in details
@@ -127,10 +127,9 @@ def test_800_clients_that_stop_reading_hold_only_the_batch_and_the_queue(model):
         assert (status.running_requests, status.waiting_requests, status.open_calls) == (0, 0, 16)
         assert scrape(group)["lockstep_open_calls"] == 16
 
-        first, rest = held.pop()
-        assert len(finish([first, *rest]).ids) == 100
+        assert len(finish(held.pop()).ids) == 100
         assert len(group.client.run(message).ids) == 100
-        for _, stream in held:
+        for stream in held:
             stream.cancel()
         wait_until(lambda: group.client.status().open_calls == 0)
 

@@ -3,7 +3,7 @@
 #include "worker/api/grpc/health.h"
 #include "worker/api/grpc/reflection.h"
 
-// Several, so that tokenizing a long prompt holds up nobody's stream.
+// Several, so that unpacking a large message holds up nobody's stream.
 enum { THREADS = 4 };
 
 // The calls are those beside the generations, which the batch and the queue bound.
