@@ -30,7 +30,7 @@ def llama_70b(tmp_path):
     return write_config(tmp_path, torch_dtype="bfloat16", **heads, **sizes, **depths)
 
 
-def test_public_configs_are_planned_and_quantized_ones_refused():
+def test_public_configs_are_planned_or_refused_by_name():
     folders = sorted(public_data("configs").iterdir())
     quantized = [folder for folder in folders if folder.name.startswith("fp8-")]
     assert 0 < len(quantized) < len(folders)
@@ -40,6 +40,10 @@ def test_public_configs_are_planned_and_quantized_ones_refused():
             assert "quantization" in error_line(lockstep("plan", "--model", folder, *options), 2)
             continue
         config = json.loads((folder / "config.json").read_text())
+        if config["model_type"] not in ("llama", "mistral", "qwen2", "qwen3"):
+            refusal = error_line(lockstep("plan", "--model", folder, *options), 2)
+            assert f'model_type "{config["model_type"]}"' in refusal or "of experts" in refusal
+            continue
         ranks = plan(folder, *options)["ranks"]
         assert len(ranks) == tp
         for part, name in {"heads": "num_attention_heads", "vocab": "vocab_size"}.items():
