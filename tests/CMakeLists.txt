@@ -3,7 +3,7 @@
 #   BINARIES     the folder that holds the built programs
 #   C_TESTS      the test programs, as paths under BINARIES
 #   GPU_C_TESTS  those of them that need a GPU
-#   PYTHON       an interpreter that has pytest
+#   PYTHON       an interpreter that has pytest, or nothing to leave those files out
 #   INTEROP      whether to add tests/interop
 cmake_minimum_required(VERSION 3.18)
 set(CMAKE_MAKE_PROGRAM true CACHE STRING "CMake insists on one, even with nothing to build")
@@ -44,7 +44,9 @@ foreach(path IN LISTS C_TESTS)
   endif()
 endforeach()
 
-file(GLOB_RECURSE python_tests RELATIVE "${root}" "*_test.py")
+if(PYTHON)
+  file(GLOB_RECURSE python_tests RELATIVE "${root}" "*_test.py")
+endif()
 foreach(path IN LISTS python_tests)
   register(${path} "${PYTHON}" -m pytest --color=no ${path})
 endforeach()
