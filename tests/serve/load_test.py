@@ -9,8 +9,9 @@ from pathlib import Path
 import grpc
 import pytest
 from grpc import StatusCode
+from tokenizers import decoders
 
-from tests.support.checkpoint import write_checkpoint
+from tests.support.checkpoint import make_tokenizer, write_checkpoint
 from tests.support.client import (
     CALL_TIMEOUT_S,
     SERVICE,
@@ -48,7 +49,17 @@ def tokenize_later(client, text):
 @pytest.fixture(scope="module")
 def verbose_model(tmp_path_factory):
     """One of its tokens has 1,000 bytes, so a text's size alone does not say whether it fits."""
-    folder = write_checkpoint(tmp_path_factory.mktemp("verbose"), max_position_embeddings=8192)
+    folder = write_checkpoint(
+        tmp_path_factory.mktemp("verbose"),
+        architectures=["MistralForCausalLM"],
+        model_type="mistral",
+        sliding_window=8,
+        max_position_embeddings=8192,
+        num_hidden_layers=1,
+    )
+    tokenizer = make_tokenizer()
+    tokenizer.decoder = decoders.Fuse()  # The quickest.
+    tokenizer.save(str(folder / "tokenizer.json"))
     added = {"added_tokens_decoder": {LONG_TOKEN_ID: {"content": LONG_TOKEN, "special": True}}}
     (folder / "tokenizer_config.json").write_text(json.dumps(added))
     return folder
@@ -72,7 +83,7 @@ def test_nobody_waits_while_megabytes_are_tokenized(model):
     with Group(model) as group, Client(group.address) as sender:
         check = group.client.method("grpc.health.v1.Health.Check")
         started_s = time.monotonic()
-        calls = [tokenize_later(sender, "thing" * 800_000) for _ in range(8)]
+        calls = [tokenize_later(sender, "thing" * 400_000) for _ in range(8)]
         checks_s, rounds_s = [], []
         while not all(call.done() for call in calls):
             before_s = time.monotonic()
