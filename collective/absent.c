@@ -10,7 +10,7 @@ int nccl_version(void) {
   return 0;
 }
 
-struct collective *nccl_open(struct device *device, struct transport ranks, size_t max_count) {
+struct collective *nccl_open(struct device *device, struct bootstrap ranks, size_t max_count) {
   ABSENT;
 }
 

@@ -14,7 +14,7 @@ const char *path_name(enum path path) {
 struct collective collective_over(struct collective *beneath, enum path path) {
   return (struct collective){.device = beneath->device,
                              .ranks = beneath->ranks,
-                             .terms = beneath->terms,
+                             .partial_sums = beneath->partial_sums,
                              .max_count = beneath->max_count,
                              .path = path,
                              .beneath = beneath};

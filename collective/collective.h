@@ -5,7 +5,7 @@
 // enough for it, and leaves the rest to the one beneath.
 #pragma once
 
-#include "collective/transport.h"
+#include "collective/bootstrap.h"
 #include "kernels/kernels.h"
 
 // Slowest first. The bottom of a stack is one of the first two.
@@ -13,10 +13,10 @@ enum path { PATH_HOST, PATH_NCCL, PATH_WINDOW, PATH_PEER, PATH_COUNT };
 
 struct collective {
   struct device *device;
-  struct transport ranks;
+  struct bootstrap ranks;
   // Where this rank puts its partial sums, with room for `max_count` activations. Between sums it
   // is free for any use.
-  void *terms;
+  void *partial_sums;
   size_t max_count;
 
   enum path path;
@@ -35,7 +35,8 @@ struct collective {
 // As logs and reports show it.
 const char *path_name(enum path path);
 
-// residual[i] += the ranks' terms[i], with the same bits on every rank. Spoils the terms.
+// residual[i] += the ranks' partial_sums[i], with the same bits on every rank. Spoils the partial
+// sums.
 void collective_reduce_into(struct collective *collective, void *residual, size_t count);
 
 // `parts` holds one part of `bytes`, a multiple of 4, for each rank. Fills in the others' from

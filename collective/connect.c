@@ -21,7 +21,7 @@ static struct deadline *start_opening(const struct connect_options *options) {
   return deadline_start(options->timeout_s, "connecting the GPUs", "see --join-timeout");
 }
 
-static struct collective *open_nccl(struct device *device, struct transport ranks,
+static struct collective *open_nccl(struct device *device, struct bootstrap ranks,
                                     const struct connect_options *options) {
   if (options->topology->hides_gpus && ranks.rank == 0)
     log_warning("a cgroup hides some ranks' GPUs from other ranks on their host, so NCCL may fail "
@@ -36,7 +36,7 @@ static struct collective *open_nccl(struct device *device, struct transport rank
 static struct collective *try_on_top(struct collective *beneath, enum path path,
                                      const struct connect_options *options,
                                      struct path_outcome *outcome) {
-  const struct transport *ranks = &beneath->ranks;
+  const struct bootstrap *ranks = &beneath->ranks;
   struct error *why_not = &outcome->why_not;
   struct policy policy = {options->choice, ranks->rank_count, options->topology->farthest,
                           nccl_version()};
@@ -44,7 +44,7 @@ static struct collective *try_on_top(struct collective *beneath, enum path path,
   bool is_allowed =
       is_unchecked || fault_skips_policy(path) || policy_allows(policy, path, why_not);
   outcome->state = PATH_PASSED_OVER;
-  if (!transport_agree(ranks, is_allowed, why_not)) return beneath;
+  if (!bootstrap_agree(ranks, is_allowed, why_not)) return beneath;
 
   struct deadline *deadline = start_opening(options);
   struct collective *top = path == PATH_WINDOW
@@ -75,7 +75,7 @@ static void warn_of_fallbacks(const struct collective *collective, enum all_redu
   free(in_use);
 }
 
-struct collective *collective_connect(struct device *device, struct transport ranks,
+struct collective *collective_connect(struct device *device, struct bootstrap ranks,
                                       const struct connect_options *options,
                                       struct path_outcome outcomes[PATH_COUNT],
                                       struct error *error) {
@@ -95,5 +95,5 @@ struct collective *collective_connect(struct device *device, struct transport ra
 }
 
 struct collective *collective_alone(struct device *device, size_t max_count) {
-  return host_open(device, (struct transport){.rank_count = 1}, max_count);
+  return host_open(device, (struct bootstrap){.rank_count = 1}, max_count);
 }

@@ -26,7 +26,7 @@ struct path_outcome {
 
 // All ranks call this together, and get the same outcomes. A path that fails its proof is left out,
 // with a warning. If the bottom one does, this returns NULL.
-struct collective *collective_connect(struct device *device, struct transport ranks,
+struct collective *collective_connect(struct device *device, struct bootstrap ranks,
                                       const struct connect_options *options,
                                       struct path_outcome outcomes[PATH_COUNT],
                                       struct error *error);

@@ -19,7 +19,8 @@ static bool is_asked_for(const char *kind, enum path path) {
 static void (*reduce_rightly)(struct collective *collective, void *residual, size_t count);
 
 static void reduce_wrongly(struct collective *collective, void *residual, size_t count) {
-  collective->device->kernels->add(collective->device, collective->terms, collective->terms, count);
+  collective->device->kernels->add(collective->device, collective->partial_sums,
+                                   collective->partial_sums, count);
   reduce_rightly(collective, residual, count);
 }
 

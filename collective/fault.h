@@ -4,9 +4,9 @@
 
 #include "collective/collective.h"
 
-// Makes the top path faulty on the last rank. With `wrong` its terms count twice, so that all ranks
-// agree on a wrong sum, and with `later` they do so once it is proved. With `lost` it takes no part
-// in any sum or gather.
+// Makes the top path faulty on the last rank. With `wrong` its partial sums count twice, so that
+// all ranks agree on a wrong sum, and with `later` they do so once it is proved. With `lost` it
+// takes no part in any sum or gather.
 void fault_inject(struct collective *collective, bool is_proved);
 
 // With `allowed` the path is tried whatever the policy says. With `unchecked` it is not even

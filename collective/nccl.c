@@ -38,9 +38,9 @@ int nccl_version(void) {
 static void reduce_into(struct collective *collective, void *residual, size_t count) {
   struct device *device = collective->device;
   ncclDataType_t type = device->activation_dtype == DTYPE_F16 ? ncclHalf : ncclBfloat16;
-  NCCL_CHECK(ncclAllReduce(collective->terms, collective->terms, count, type, ncclSum,
+  NCCL_CHECK(ncclAllReduce(collective->partial_sums, collective->partial_sums, count, type, ncclSum,
                            nccl_communicator(collective), cuda_lend_stream(device)));
-  device->kernels->add(device, residual, collective->terms, count);
+  device->kernels->add(device, residual, collective->partial_sums, count);
 }
 
 static void all_gather(struct collective *collective, void *parts, size_t bytes) {
@@ -56,11 +56,11 @@ static const char *failure(struct collective *collective) {
 
 static void close_collective(struct collective *collective) {
   NCCL_CHECK(ncclCommDestroy(nccl_communicator(collective)));
-  NCCL_CHECK(ncclMemFree(collective->terms));
+  NCCL_CHECK(ncclMemFree(collective->partial_sums));
   free(collective);
 }
 
-struct collective *nccl_open(struct device *device, struct transport ranks, size_t max_count) {
+struct collective *nccl_open(struct device *device, struct bootstrap ranks, size_t max_count) {
   nccl_log_follow();
   ncclUniqueId id;
   if (ranks.rank == 0) NCCL_CHECK(ncclGetUniqueId(&id));
@@ -78,6 +78,6 @@ struct collective *nccl_open(struct device *device, struct transport ranks, size
                                          .close = close_collective,
                                          .failure = failure};
   NCCL_CHECK(ncclCommInitRank(&nccl->communicator, ranks.rank_count, id, ranks.rank));
-  NCCL_CHECK(ncclMemAlloc(&nccl->collective.terms, nccl_terms_bytes(&nccl->collective)));
+  NCCL_CHECK(ncclMemAlloc(&nccl->collective.partial_sums, nccl_buffer_bytes(&nccl->collective)));
   return &nccl->collective;
 }

@@ -17,8 +17,8 @@ static inline ncclComm_t nccl_communicator(struct collective *collective) {
   return ((struct nccl_collective *)collective)->communicator;
 }
 
-// The terms come in pages of this size, as a window needs.
-static inline size_t nccl_terms_bytes(const struct collective *collective) {
+// The partial sums come in pages of this size, as a window needs.
+static inline size_t nccl_buffer_bytes(const struct collective *collective) {
   return ROUND_UP(collective->max_count * dtype_bytes(collective->device->activation_dtype),
                   2 * MIB);
 }

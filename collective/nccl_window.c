@@ -1,5 +1,5 @@
-// Sums through NCCL's symmetric kernels, which read and write their peers' terms directly. The call
-// is the ordinary one: NCCL takes those kernels for memory that is registered as a window.
+// Sums through NCCL's symmetric kernels, which read and write their peers' partial sums directly.
+// The call is the ordinary one: NCCL takes those kernels for memory that is registered as a window.
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -25,7 +25,7 @@ static void close_window(struct collective *collective) {
 static void queue_small_sum(void *context) {
   enum { COUNT = 8 };
   struct collective *nccl = context;
-  collective_reduce_into(nccl, nccl->terms, COUNT);
+  collective_reduce_into(nccl, nccl->partial_sums, COUNT);
 }
 
 // NCCL grants windows that it will never use. The kernel that it puts in a graph tells.
@@ -52,12 +52,12 @@ struct collective *window_open(struct collective *nccl, struct error *why_not) {
   window->collective.reduce_into = reduce_into;
   window->collective.close = close_window;
   // Where windows are not offered, NCCL reports success and gives none.
-  if (ncclCommWindowRegister(nccl_communicator(nccl), nccl->terms, nccl_terms_bytes(nccl),
+  if (ncclCommWindowRegister(nccl_communicator(nccl), nccl->partial_sums, nccl_buffer_bytes(nccl),
                              &window->handle, NCCL_WIN_COLL_SYMMETRIC) != ncclSuccess)
     window->handle = NULL;
-  if (!transport_all(&nccl->ranks, window->handle != NULL))
+  if (!bootstrap_all(&nccl->ranks, window->handle != NULL))
     error_failure(why_not, "NCCL offers no window here");
-  else if (!transport_all(&nccl->ranks, takes_symmetric_kernel(nccl)))
+  else if (!bootstrap_all(&nccl->ranks, takes_symmetric_kernel(nccl)))
     error_failure(why_not, "NCCL runs no symmetric kernel between these GPUs");
   else
     return &window->collective;

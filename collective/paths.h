@@ -7,9 +7,9 @@
 enum { PEER_MAX_RANKS = 8 };
 
 // For ranks on the CPU, and for a rank that is alone on any device.
-struct collective *host_open(struct device *device, struct transport ranks, size_t max_count);
+struct collective *host_open(struct device *device, struct bootstrap ranks, size_t max_count);
 
-struct collective *nccl_open(struct device *device, struct transport ranks, size_t max_count);
+struct collective *nccl_open(struct device *device, struct bootstrap ranks, size_t max_count);
 
 // These go on top of another, and return NULL where the machine does not allow them.
 struct collective *window_open(struct collective *nccl, struct error *why_not);

@@ -18,8 +18,8 @@ static struct peer_links *links_of(struct collective *collective) {
 }
 
 static void reduce_into(struct collective *collective, void *residual, size_t count) {
-  peer_reduce_into(cuda_of(collective->device), links_of(collective), residual, collective->terms,
-                   count);
+  peer_reduce_into(cuda_of(collective->device), links_of(collective), residual,
+                   collective->partial_sums, count);
 }
 
 static void all_gather(struct collective *collective, void *parts, size_t bytes) {
@@ -47,7 +47,7 @@ static void close_peer(struct collective *collective) {
   free(collective);
 }
 
-static bool map_inboxes(struct peer_links *links, const struct transport *ranks,
+static bool map_inboxes(struct peer_links *links, const struct bootstrap *ranks,
                         struct error *why_not) {
   void **inboxes = (void **)links->inboxes;
   CUDA_CHECK(cudaMalloc(&inboxes[ranks->rank], sizeof(struct peer_inbox)));
@@ -55,7 +55,7 @@ static bool map_inboxes(struct peer_links *links, const struct transport *ranks,
   CUDA_CHECK(cudaDeviceSynchronize());
   cudaIpcMemHandle_t own = {0};
   cudaError_t status = cudaIpcGetMemHandle(&own, inboxes[ranks->rank]);
-  cudaIpcMemHandle_t *all = transport_share(ranks, &own, sizeof own);
+  cudaIpcMemHandle_t *all = bootstrap_share(ranks, &own, sizeof own);
   for (int rank = 0; rank < ranks->rank_count && status == cudaSuccess; rank++)
     if (rank != ranks->rank)
       status = cudaIpcOpenMemHandle(&inboxes[rank], all[rank], cudaIpcMemLazyEnablePeerAccess);
@@ -66,7 +66,7 @@ static bool map_inboxes(struct peer_links *links, const struct transport *ranks,
 }
 
 struct collective *peer_open(struct collective *beneath, bool shares_gpus, struct error *why_not) {
-  const struct transport *ranks = &beneath->ranks;
+  const struct bootstrap *ranks = &beneath->ranks;
   ASSERT(ranks->rank_count <= PEER_MAX_RANKS);
   struct peer_patience *patience =
       beneath->device->allocate_pinned(beneath->device, sizeof *patience);
@@ -92,7 +92,7 @@ struct collective *peer_open(struct collective *beneath, bool shares_gpus, struc
   collective->failure = failure;
   collective->abort = abort_waits;
   collective->trust = trust;
-  if (transport_agree(ranks, map_inboxes(&peer->links, ranks, why_not), why_not)) return collective;
+  if (bootstrap_agree(ranks, map_inboxes(&peer->links, ranks, why_not), why_not)) return collective;
   close_peer(collective);
   return NULL;
 }

@@ -121,9 +121,10 @@ __device__ static uint32_t add_up(uint32_t residual, const words_by_rank &words,
 
 template <typename T>
 __global__ static void reduce_kernel(const __grid_constant__ peer_links links, uint2 *residual,
-                                     const uint64_t *terms, int count) {
+                                     const uint64_t *partial_sums, int count) {
   exchange(
-      links, count, [&](int at) { return terms[at] == EMPTY ? OTHER_NANS : terms[at]; },
+      links, count,
+      [&](int at) { return partial_sums[at] == EMPTY ? OTHER_NANS : partial_sums[at]; },
       [&](int at, const words_by_rank &words, auto await_words) {
         uint2 old = residual[at];
         await_words();
@@ -148,12 +149,12 @@ static int block_count(const peer_links *links, int word_count) {
   return min(CEIL_DIV(word_count, THREADS), links->max_blocks);
 }
 
-void peer_reduce_into(cuda_device *cuda, const peer_links *links, void *residual, const void *terms,
-                      size_t count) {
+void peer_reduce_into(cuda_device *cuda, const peer_links *links, void *residual,
+                      const void *partial_sums, size_t count) {
   int words = count * sizeof(__half) / sizeof(uint64_t);
-  WITH_ACTIVATION_TYPE(cuda,
-                       launch<reduce_kernel<T>>(cuda, block_count(links, words), THREADS, 0, *links,
-                                                (uint2 *)residual, (const uint64_t *)terms, words));
+  WITH_ACTIVATION_TYPE(cuda, launch<reduce_kernel<T>>(cuda, block_count(links, words), THREADS, 0,
+                                                      *links, (uint2 *)residual,
+                                                      (const uint64_t *)partial_sums, words));
 }
 
 void peer_all_gather(cuda_device *cuda, const peer_links *links, void *parts, size_t bytes) {

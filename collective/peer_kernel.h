@@ -9,7 +9,7 @@ extern "C" {
 
 #include "collective/paths.h"
 
-// A rank sends its terms whole to every peer, so the more ranks, the sooner NCCL is faster.
+// A rank sends its partial sums whole to every peer, so the more ranks, the sooner NCCL is faster.
 enum { PEER_BYTES_OF_ALL_RANKS = 2 << 20 };
 enum { PEER_MAX_BLOCKS = 128 };
 
@@ -36,7 +36,7 @@ struct peer_links {
 };
 
 void peer_reduce_into(struct cuda_device *cuda, const struct peer_links *links, void *residual,
-                      const void *terms, size_t count);
+                      const void *partial_sums, size_t count);
 
 // A cell carries 4 bytes of a part.
 void peer_all_gather(struct cuda_device *cuda, const struct peer_links *links, void *parts,

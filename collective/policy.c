@@ -7,7 +7,7 @@
 #include "worker/base/environment.h"
 
 // From 2.28 until 2.30.7, NCCL lets a symmetric kernel start before the one ahead of it has ended,
-// and it never waits. It then reads terms that are not yet written.
+// and it never waits. It then reads partial sums that are not yet written.
 enum { FIRST_WITH_WINDOWS = 22700, FIRST_THAT_RACES = 22800, FIRST_MENDED = 23007 };
 
 // Owners turn P2P off where it loses writes. NCCL's own windows do not heed that.
@@ -29,7 +29,8 @@ static bool allows_window(struct policy policy, struct error *why_not) {
   if (version < FIRST_WITH_WINDOWS)
     return error_failure(why_not, "NCCL %s has no windows", nccl_version_text(version).text);
   if (version >= FIRST_THAT_RACES && version < FIRST_MENDED)
-    return error_failure(why_not, "NCCL %s reads terms too early there; %s and later are safe",
+    return error_failure(why_not,
+                         "NCCL %s reads partial sums too early there; %s and later are safe",
                          nccl_version_text(version).text, nccl_version_text(FIRST_MENDED).text);
   return allows_p2p(policy, why_not);
 }

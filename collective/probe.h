@@ -16,7 +16,7 @@ struct probe_counts {
 
 struct probe {
   struct probe_counts *counts;
-  void *terms, *residual; // A gather's parts go in the residual's place.
+  void *partial_sums, *residual; // A gather's parts go in the residual's place.
   int rank, rank_count;
   bool gathers;
   size_t count; // Of activations in a sum, or of 32-bit words in each part.
@@ -34,7 +34,7 @@ ANYWHERE uint64_t probe_luck(uint32_t check, size_t index) {
 }
 
 // Whole numbers so small that every partial sum is exact in bf16. The residual is rank -1's.
-ANYWHERE float probe_term(struct probe probe, uint64_t luck, int rank) {
+ANYWHERE float probe_value(struct probe probe, uint64_t luck, int rank) {
   uint32_t most = MAX(256 / (probe.rank_count + 1), 1);
   uint64_t bits = luck * (0x9e3779b97f4a7c15U * (uint64_t)(2 * rank + 3)) >> 32;
   return (float)(bits * (2 * most + 1) >> 32) - (float)most;
@@ -42,7 +42,7 @@ ANYWHERE float probe_term(struct probe probe, uint64_t luck, int rank) {
 
 ANYWHERE float probe_sum(struct probe probe, uint64_t luck) {
   float sum = 0;
-  for (int rank = -1; rank < probe.rank_count; rank++) sum += probe_term(probe, luck, rank);
+  for (int rank = -1; rank < probe.rank_count; rank++) sum += probe_value(probe, luck, rank);
   return sum;
 }
 

@@ -8,8 +8,8 @@ void probe_prepare_on_cpu(struct device *device, struct probe probe) {
       size_t at = probe.rank * probe.count + i;
       ((uint32_t *)probe.residual)[at] = probe_word(check, at);
     } else {
-      ((float *)probe.terms)[i] = probe_term(probe, probe_luck(check, i), probe.rank);
-      ((float *)probe.residual)[i] = probe_term(probe, probe_luck(check, i), -1);
+      ((float *)probe.partial_sums)[i] = probe_value(probe, probe_luck(check, i), probe.rank);
+      ((float *)probe.residual)[i] = probe_value(probe, probe_luck(check, i), -1);
     }
   }
 }

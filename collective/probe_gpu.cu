@@ -31,11 +31,11 @@ template <typename T> __global__ static void prepare_kernel(probe probe) {
       ((uint32_t *)probe.residual)[at] = probe_word(check, at);
       return;
     }
-    ((T *)probe.residual)[i] = probe_term(probe, probe_luck(check, i), -1);
+    ((T *)probe.residual)[i] = probe_value(probe, probe_luck(check, i), -1);
     if (rank_with_flag(probe, check, i) == probe.rank)
-      ((uint16_t *)probe.terms)[i] = UINT16_MAX;
+      ((uint16_t *)probe.partial_sums)[i] = UINT16_MAX;
     else
-      ((T *)probe.terms)[i] = probe_term(probe, probe_luck(check, i), probe.rank);
+      ((T *)probe.partial_sums)[i] = probe_value(probe, probe_luck(check, i), probe.rank);
   });
 }
 

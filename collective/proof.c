@@ -85,11 +85,11 @@ static bool judge(struct proof *proof, void (*queue)(void *context), struct erro
 
   int rank = collective->ranks.rank;
   const char *failure = collective_failure(collective);
-  bool right = transport_agree(
+  bool right = bootstrap_agree(
                    &collective->ranks,
                    !failure || error_failure(why_not, "on rank %d, %s; %s", rank, failure, cause),
                    why_not) &&
-               transport_agree(&collective->ranks,
+               bootstrap_agree(&collective->ranks,
                                !counts.wrong_checks ||
                                    error_failure(why_not, "rank %d got %u wrong results of %u; %s",
                                                  rank, counts.wrong_checks, counts.checks, cause),
@@ -106,7 +106,7 @@ static struct proof proof_of(struct collective *collective, void *residual) {
   device->copy(device, counts, &(struct probe_counts){0}, sizeof *counts);
   return (struct proof){.collective = collective,
                         .probe = {.counts = counts,
-                                  .terms = collective->terms,
+                                  .partial_sums = collective->partial_sums,
                                   .residual = residual,
                                   .rank = collective->ranks.rank,
                                   .rank_count = collective->ranks.rank_count},
@@ -126,7 +126,7 @@ bool proof_run(struct collective *collective, void *residual, bool uses_graphs,
   double end_s = clock_now_s() + ENOUGH_S;
   for (int round = 0; round < MAX_ROUNDS && right; round++) {
     right = judge(&proof, queue_round, why_not);
-    if (!transport_all(&collective->ranks, clock_now_s() < end_s)) break;
+    if (!bootstrap_all(&collective->ranks, clock_now_s() < end_s)) break;
   }
   device->drop_graphs(device);
   return right;

@@ -1,5 +1,5 @@
 // Tries a path in the way that steps use it. A fabric can advertise peer access and still lose
-// writes, and a library can read terms before they are written.
+// writes, and a library can read partial sums before they are written.
 #pragma once
 
 #include "collective/collective.h"
@@ -8,7 +8,7 @@
 enum { PROOF_DEADLINE_S = 20 };
 
 // Whether the top path gives every rank the right sums and gathers, also from a graph if
-// `uses_graphs`. `residual` has room for as many values as the terms, and is overwritten.
+// `uses_graphs`. `residual` has room for as many values as the partial sums, and is overwritten.
 bool proof_run(struct collective *collective, void *residual, bool uses_graphs,
                struct error *why_not);
 

@@ -39,14 +39,14 @@ static enum link link_between(struct nvml nvml, const struct seat *own, const st
   return has_capability(nvml, from, to, NVML_P2P_NVLINK) ? LINK_NVLINK : LINK_PCIE;
 }
 
-struct topology topology_survey(const struct transport *ranks, const struct seat *own) {
+struct topology topology_survey(const struct bootstrap *ranks, const struct seat *own) {
   int count = ranks->rank_count;
   struct nvml nvml = *own->bus_id && count > 1 ? nvml_load() : (struct nvml){0};
-  struct seat *seats = transport_share(ranks, own, sizeof *own);
+  struct seat *seats = bootstrap_share(ranks, own, sizeof *own);
   uint8_t *own_links = NEW(uint8_t, count);
   for (int to = 0; to < count; to++) own_links[to] = link_between(nvml, own, &seats[to]);
   struct topology topology = {.rank_count = count,
-                              .links = transport_share(ranks, own_links, (size_t)count)};
+                              .links = bootstrap_share(ranks, own_links, (size_t)count)};
   free(own_links);
   free(seats);
   for (int at = 0; at < count * count; at++) {

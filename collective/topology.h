@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "collective/transport.h"
+#include "collective/bootstrap.h"
 
 // Closest first.
 enum link {
@@ -29,7 +29,7 @@ struct topology {
 };
 
 // All ranks get the same.
-struct topology topology_survey(const struct transport *ranks, const struct seat *own);
+struct topology topology_survey(const struct bootstrap *ranks, const struct seat *own);
 void topology_free(struct topology *topology);
 
 const char *link_name(enum link link);

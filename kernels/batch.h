@@ -26,7 +26,7 @@ struct batch_output {
   int32_t slot;
   int32_t position;  // Of the successor.
   int32_t scored_id; // The successor to score, or NO_TOKEN to sample one.
-  bool uses_marks, bans_stops;
+  bool has_penalties, bans_stops;
 };
 
 // page_tables[index] = page
@@ -48,8 +48,8 @@ struct rotation {
 };
 
 struct batch {
-  // The first `single_count` tokens each have a sequence to themselves; the rest lie in chunks.
-  int token_count, single_count, chunk_count, longest_chunk, output_count;
+  // The first `decode_count` tokens each have a sequence to themselves; the rest lie in chunks.
+  int token_count, decode_count, chunk_count, longest_chunk, output_count;
 
   // The step's input.
   const struct batch_header *header;
@@ -62,8 +62,8 @@ struct batch {
   struct token_result *results; // [output], written by the sampler.
 
   // What sequences keep between steps.
-  int32_t *page_tables;     // [slot][pages_per_slot]
-  int32_t *sampled_ids;     // [slot]
-  struct token_mark *marks; // [slot][vocab_size]
+  int32_t *page_tables;            // [slot][pages_per_slot]
+  int32_t *sampled_ids;            // [slot]
+  struct penalty_state *penalties; // [slot][vocab_size]
   int pages_per_slot, vocab_size;
 };

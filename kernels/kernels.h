@@ -5,11 +5,11 @@
 #include "kernels/batch.h"
 #include "kernels/device.h"
 
-enum { KERNELS_MAX_SINGLES = 1024 };
+enum { KERNELS_MAX_DECODES = 1024 };
 
 // The most that any operation will be asked for.
 struct kernel_limits {
-  int token_count, single_count, output_count;
+  int token_count, decode_count, output_count;
   int hidden_size, ffn_width;
   int head_count, kv_head_count, head_size;
 };

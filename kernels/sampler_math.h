@@ -36,15 +36,16 @@ ANYWHERE float candidate_logprob(struct candidate all, float logit) {
 // A logit after the output's bias, penalties and bans.
 ANYWHERE float sampler_adjust(const struct batch *batch, const struct batch_output *output, int id,
                               float logit) {
-  if (!output->uses_marks) return logit;
+  if (!output->has_penalties) return logit;
   const struct sampling *sampling = &output->sampling;
-  struct token_mark mark = batch->marks[(size_t)output->slot * batch->vocab_size + id];
-  if (mark.stops && output->bans_stops) return -INFINITY;
-  logit += mark.bias;
-  if (mark.in_prompt || mark.generated_count)
+  struct penalty_state penalty = batch->penalties[(size_t)output->slot * batch->vocab_size + id];
+  if (penalty.stops && output->bans_stops) return -INFINITY;
+  logit += penalty.bias;
+  if (penalty.in_prompt || penalty.generated_count)
     logit = logit > 0 ? logit / sampling->repetition_penalty : logit * sampling->repetition_penalty;
-  if (mark.generated_count)
-    logit -= sampling->frequency_penalty * (float)mark.generated_count + sampling->presence_penalty;
+  if (penalty.generated_count)
+    logit -=
+        sampling->frequency_penalty * (float)penalty.generated_count + sampling->presence_penalty;
   return fminf(logit, FLT_MAX);
 }
 
@@ -85,8 +86,8 @@ ANYWHERE void sampler_commit(const struct batch *batch, int index, struct candid
   // A failed sequence is already in the next step, which needs some id to embed.
   int id = valid ? winner.id : 0;
   batch->sampled_ids[output->slot] = id;
-  if (output->uses_marks)
-    batch->marks[(size_t)output->slot * batch->vocab_size + id].generated_count++;
+  if (output->has_penalties)
+    batch->penalties[(size_t)output->slot * batch->vocab_size + id].generated_count++;
 }
 
 ANYWHERE void sampler_elect(const struct batch *batch, int index,

@@ -16,26 +16,26 @@ void cuda_check(cudaError_t status, const char *call);
 enum {
   FUSED_MAX_TOKENS = 16, // Above this, cuBLASLt projects.
   ONE_TOKEN_MAX_COLUMNS = 8192,
-  SPAN_MAX_HEADS = 16, // Query heads that one block of decode attention serves.
-  SPAN_MAX_PARTS = 64, // Of one sequence.
-  SPAN_WARPS_PER_SM = 8,
-  SPAN_STAGES = 3,       // Pages that each warp has in flight.
-  SPAN_RECORD_EXTRA = 4, // A record is a head's weighted values, then its maximum and sum, padded.
+  SPLIT_MAX_HEADS = 16, // Query heads that one block of decode attention serves.
+  SPLIT_MAX_PARTS = 64, // Of one sequence.
+  SPLIT_WARPS_PER_SM = 8,
+  SPLIT_STAGES = 3,       // Pages that each warp has in flight.
+  SPLIT_RECORD_EXTRA = 4, // A record is a head's weighted values, then its maximum and sum, padded.
   SAMPLER_MAX_BLOCKS = 128, // For one output.
   FILTER_BINS = 2048,
 };
 
 // Decode attention cuts a long sequence into parts, so that even a small batch fills the card.
-struct __attribute__((aligned(16))) span {
-  int32_t token;          // Negative for a span that this step does not use.
+struct __attribute__((aligned(16))) split {
+  int32_t token;          // Negative for a split that this step does not use.
   int32_t slot, position; // The token's own, which here come in the same load.
   int16_t part, part_count;
 };
 
-// What decode attention launches for each KV head: a block of `warp_count` warps for each span.
-struct span_grid {
+// What decode attention launches for each KV head: a block of `warp_count` warps for each split.
+struct split_grid {
   int warp_count;
-  int spare_count; // Spans beyond one for each single token.
+  int spare_count; // Splits beyond one for each decode row.
 };
 
 // The tokens that may be drawn are within `max_gap` of the `best` adjusted logit.
@@ -66,9 +66,9 @@ struct cuda_device {
   void *normed;  // [token][hidden_size]
   void *ungated; // [token][2 * ffn_width]
   size_t ungated_bytes;
-  struct span *spans;               // As many as the largest span_grid has.
-  float *span_records;              // [span][head][head_size + SPAN_RECORD_EXTRA]
-  unsigned *span_arrivals;          // [span][KV head], zero between kernels.
+  struct split *splits;             // As many as the largest split_grid has.
+  float *split_records;             // [split][head][head_size + SPLIT_RECORD_EXTRA]
+  unsigned *split_arrivals;         // [split][KV head], zero between kernels.
   struct sampler_scratch *samplers; // [output]
   struct cublas_state *cublas;
 };
@@ -84,7 +84,7 @@ static inline cudaStream_t cuda_lend_stream(struct device *device) {
 }
 
 void *cuda_allocate_zeros(struct device *device, size_t bytes);
-struct span_grid cuda_span_grid(const struct cuda_device *cuda, int single_count);
+struct split_grid cuda_split_grid(const struct cuda_device *cuda, int decode_count);
 
 extern const struct kernels CUDA_KERNELS;
 
@@ -114,9 +114,9 @@ struct cublas_state *cublas_open(struct device *device);
 void cublas_close(struct cublas_state *state);
 void cublas_project(struct cuda_device *cuda, const struct projection *op);
 
-// The parts of `attend`. Singles and chunks need heads of size 64 or 128. All but the singles need
+// The parts of `attend`. Decodes and chunks need heads of size 64 or 128. All but the decodes need
 // their tokens rotated and stored first.
-void cuda_attend_singles(struct cuda_device *cuda, const struct batch *batch,
+void cuda_attend_decodes(struct cuda_device *cuda, const struct batch *batch,
                          const struct attention *op);
 void cuda_rotate_and_store(struct cuda_device *cuda, const struct batch *batch,
                            const struct attention *op, int first_token);

@@ -12,17 +12,17 @@ void *cuda_allocate_zeros(struct device *device, size_t bytes) {
 
 // When blocks are few, the step waits for the slowest, so each gets an SM to itself. When they are
 // many, two share an SM, so that one streams while the other starts or ends.
-struct span_grid cuda_span_grid(const struct cuda_device *cuda, int single_count) {
-  bool are_few = single_count * cuda->kv_head_count <= cuda->sm_count / 4;
+struct split_grid cuda_split_grid(const struct cuda_device *cuda, int decode_count) {
+  bool are_few = decode_count * cuda->kv_head_count <= cuda->sm_count / 4;
   int blocks_per_sm = are_few ? 1 : 2;
   int fill = blocks_per_sm * cuda->sm_count / cuda->kv_head_count;
-  return (struct span_grid){.warp_count = SPAN_WARPS_PER_SM / blocks_per_sm,
-                            .spare_count = MIN(fill, single_count * SPAN_MAX_PARTS)};
+  return (struct split_grid){.warp_count = SPLIT_WARPS_PER_SM / blocks_per_sm,
+                             .spare_count = MIN(fill, decode_count * SPLIT_MAX_PARTS)};
 }
 
 static bool reserve(struct device *device, const struct kernel_limits *limits,
                     struct error *error) {
-  ASSERT(limits->single_count <= KERNELS_MAX_SINGLES);
+  ASSERT(limits->decode_count <= KERNELS_MAX_DECODES);
   if (limits->hidden_size % VECTOR_VALUES)
     return error_input(error, "hidden_size %d is not a multiple of %d; try --device cpu",
                        limits->hidden_size, VECTOR_VALUES);
@@ -30,20 +30,20 @@ static bool reserve(struct device *device, const struct kernel_limits *limits,
   cuda->kv_head_count = limits->kv_head_count;
 
   size_t column_bytes = (size_t)limits->token_count * dtype_bytes(device->activation_dtype);
-  size_t span_count =
-      (size_t)limits->single_count + cuda_span_grid(cuda, limits->single_count).spare_count;
-  size_t record_bytes = (limits->head_size + SPAN_RECORD_EXTRA) * sizeof(float);
+  size_t split_count =
+      (size_t)limits->decode_count + cuda_split_grid(cuda, limits->decode_count).spare_count;
+  size_t record_bytes = (limits->head_size + SPLIT_RECORD_EXTRA) * sizeof(float);
   cuda->normed = device->allocate(device, column_bytes * limits->hidden_size);
   cuda->ungated_bytes = column_bytes * 2 * limits->ffn_width;
   cuda->ungated = device->allocate(device, cuda->ungated_bytes);
-  cuda->spans = device->allocate(device, span_count * sizeof *cuda->spans);
-  cuda->span_records = device->allocate(device, span_count * limits->head_count * record_bytes);
-  cuda->span_arrivals =
-      cuda_allocate_zeros(device, span_count * limits->kv_head_count * sizeof(unsigned));
+  cuda->splits = device->allocate(device, split_count * sizeof *cuda->splits);
+  cuda->split_records = device->allocate(device, split_count * limits->head_count * record_bytes);
+  cuda->split_arrivals =
+      cuda_allocate_zeros(device, split_count * limits->kv_head_count * sizeof(unsigned));
   cuda->samplers = cuda_allocate_zeros(device, limits->output_count * sizeof *cuda->samplers);
   cuda->cublas = cublas_open(device);
-  return (cuda->normed && cuda->ungated && cuda->spans && cuda->span_records &&
-          cuda->span_arrivals && cuda->samplers && cuda->cublas) ||
+  return (cuda->normed && cuda->ungated && cuda->splits && cuda->split_records &&
+          cuda->split_arrivals && cuda->samplers && cuda->cublas) ||
          error_failure(error, "%s has too little memory for the kernels' scratch", device->name);
 }
 
@@ -76,15 +76,15 @@ static void project(struct device *device, const struct projection *op) {
 static void attend(struct device *device, const struct batch *batch, const struct attention *op) {
   struct cuda_device *cuda = cuda_of(device);
   bool tuned = (op->head_size == 64 || op->head_size == 128) &&
-               MIN(op->group_size, op->head_count) <= SPAN_MAX_HEADS;
+               MIN(op->group_size, op->head_count) <= SPLIT_MAX_HEADS;
   if (!tuned) {
     cuda_rotate_and_store(cuda, batch, op, 0);
     cuda_attend_plainly(cuda, batch, op);
     return;
   }
-  if (batch->single_count) cuda_attend_singles(cuda, batch, op);
+  if (batch->decode_count) cuda_attend_decodes(cuda, batch, op);
   if (batch->chunk_count) {
-    cuda_rotate_and_store(cuda, batch, op, batch->single_count);
+    cuda_rotate_and_store(cuda, batch, op, batch->decode_count);
     cuda_attend_chunks(cuda, batch, op);
   }
 }

@@ -1,5 +1,5 @@
 // Opens a step. A block a token looks up its embedding and rotations; one more block updates the
-// page tables and shares the single tokens' attention out over spans.
+// page tables and shares the decode rows' attention out over splits.
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/tiles.cuh"
@@ -7,40 +7,41 @@
 constexpr int THREADS = 256;
 
 __device__ static int page_count_of(const batch &batch, int token) {
-  return token < batch.single_count ? batch.tokens[token].position / PAGE_TOKENS + 1 : 0;
+  return token < batch.decode_count ? batch.tokens[token].position / PAGE_TOKENS + 1 : 0;
 }
 
-// Every single token gets a span, and the spare ones go by length.
-__device__ static void plan_spans(const batch &batch, span *spans, span_grid grid) {
+// Every decode row gets a split, and the spare ones go by length.
+__device__ static void plan_splits(const batch &batch, split *splits, split_grid grid) {
   int own_pages = 0;
-  for (int token = threadIdx.x; token < batch.single_count; token += THREADS)
+  for (int token = threadIdx.x; token < batch.decode_count; token += THREADS)
     own_pages += page_count_of(batch, token);
   int64_t total_pages = block_sum(own_pages);
 
-  int used = 0, pages_in_flight = grid.warp_count * SPAN_STAGES;
-  for (int first = 0; first < batch.single_count; first += THREADS) {
+  int used = 0, pages_in_flight = grid.warp_count * SPLIT_STAGES;
+  for (int first = 0; first < batch.decode_count; first += THREADS) {
     int token = first + threadIdx.x, pages = page_count_of(batch, token);
-    int share = min(max((int)((int64_t)pages * grid.spare_count / total_pages), 1), SPAN_MAX_PARTS);
+    int share =
+        min(max((int)((int64_t)pages * grid.spare_count / total_pages), 1), SPLIT_MAX_PARTS);
     // Merging parts takes longer than a second round of loads.
     int part_count =
         min(pages <= 2 * pages_in_flight ? 1 : share, CEIL_DIV(pages, pages_in_flight));
     int at = used + block_sum_before(part_count);
     for (int16_t part = 0; part < part_count; part++)
-      spans[at + part] = {token, batch.tokens[token].slot, batch.tokens[token].position, part,
-                          (int16_t)part_count};
+      splits[at + part] = {token, batch.tokens[token].slot, batch.tokens[token].position, part,
+                           (int16_t)part_count};
     used += block_sum(part_count);
   }
-  for (int at = used + threadIdx.x; at < batch.single_count + grid.spare_count; at += THREADS)
-    spans[at].token = -1;
+  for (int at = used + threadIdx.x; at < batch.decode_count + grid.spare_count; at += THREADS)
+    splits[at].token = -1;
 }
 
-__global__ static void embed_kernel(batch batch, embedding op, span *spans, span_grid grid) {
+__global__ static void embed_kernel(batch batch, embedding op, split *splits, split_grid grid) {
   await_previous();
   if (blockIdx.x == batch.token_count) {
     batch_header header = *batch.header;
     for (int i = threadIdx.x; i < header.page_update_count; i += THREADS)
       batch.page_tables[header.page_updates[i].index] = header.page_updates[i].page;
-    plan_spans(batch, spans, grid);
+    plan_splits(batch, splits, grid);
     return;
   }
   batch_token token = batch.tokens[blockIdx.x];
@@ -59,8 +60,8 @@ __global__ static void embed_kernel(batch batch, embedding op, span *spans, span
 
 void cuda_embed(device *device, const batch *batch, const embedding *op) {
   cuda_device *cuda = cuda_of(device);
-  launch<embed_kernel>(cuda, batch->token_count + 1, THREADS, 0, *batch, *op, cuda->spans,
-                       cuda_span_grid(cuda, batch->single_count));
+  launch<embed_kernel>(cuda, batch->token_count + 1, THREADS, 0, *batch, *op, cuda->splits,
+                       cuda_split_grid(cuda, batch->decode_count));
   // Later kernels read what this one prepares before they await their predecessor.
   cuda->next_may_overlap = false;
 }

@@ -17,7 +17,7 @@ static struct board {
 } * board;
 
 static void gather(void *context, const void *own, size_t bytes, void *all) {
-  const struct transport *ranks = context;
+  const struct bootstrap *ranks = context;
   ASSERT(ranks->rank_count * bytes <= BOARD_BYTES);
   memcpy(board->bytes + ranks->rank * bytes, own, bytes);
   pthread_barrier_wait(&board->barrier);
@@ -26,7 +26,7 @@ static void gather(void *context, const void *own, size_t bytes, void *all) {
 }
 
 static void broadcast(void *context, void *data, size_t bytes) {
-  const struct transport *ranks = context;
+  const struct bootstrap *ranks = context;
   ASSERT(bytes <= BOARD_BYTES);
   if (ranks->rank == 0) memcpy(board->bytes, data, bytes);
   pthread_barrier_wait(&board->barrier);
@@ -34,7 +34,7 @@ static void broadcast(void *context, void *data, size_t bytes) {
   pthread_barrier_wait(&board->barrier);
 }
 
-int forked_run(int rank_count, int (*run)(struct transport ranks)) {
+int forked_run(int rank_count, int (*run)(struct bootstrap ranks)) {
   board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   pthread_barrierattr_t shared;
   pthread_barrierattr_init(&shared);
@@ -43,7 +43,7 @@ int forked_run(int rank_count, int (*run)(struct transport ranks)) {
   fflush(stdout);
   for (int rank = 0; rank < rank_count; rank++)
     if (fork() == 0) {
-      struct transport ranks = {&ranks, rank, rank_count, gather, broadcast};
+      struct bootstrap ranks = {&ranks, rank, rank_count, gather, broadcast};
       int status = run(ranks);
       fflush(stdout);
       _exit(status);

@@ -1,5 +1,5 @@
 // The peer kernels between processes that run at the same time on one GPU, under MPS: behind late
-// producers, with changing sizes and terms, the flag's own value among them.
+// producers, with changing sizes and partial sums, the flag's own value among them.
 // LOCKSTEP_TEST_SUMS sets how many sums the groups of 2, 4 and 8 ranks make between them.
 #include <signal.h>
 #include <stdio.h>
@@ -77,7 +77,7 @@ static void on_alarm(int number) {
   collective_abort(collective_to_abort);
 }
 
-static int run_rank(struct transport ranks) {
+static int run_rank(struct bootstrap ranks) {
   alarm(SPARE_S + (unsigned)(replay_count * SUMS_PER_GRAPH / LEAST_SUMS_PER_S));
   struct error error;
   struct device *device = cuda_device_open(DTYPE_BF16, 0, &error);
@@ -92,7 +92,7 @@ static int run_rank(struct transport ranks) {
   struct graph_work work = {
       .collective = peer,
       .probe = {.counts = cuda_allocate_zeros(device, sizeof(struct probe_counts)),
-                .terms = peer->terms,
+                .partial_sums = peer->partial_sums,
                 .residual = device->allocate(device, MAX_COUNT * sizeof(uint16_t)),
                 .rank = ranks.rank,
                 .rank_count = ranks.rank_count}};
@@ -103,7 +103,7 @@ static int run_rank(struct transport ranks) {
   for (long i = 0; i < replay_count; i++)
     device->replay(device, graphs[mix_bits((uint64_t)i + 1) % GRAPH_COUNT]);
   struct probe_counts counts = read_counts(device, work.probe);
-  bool right = transport_all(&ranks, !counts.wrong_checks &&
+  bool right = bootstrap_all(&ranks, !counts.wrong_checks &&
                                          counts.checks == replay_count * (SUMS_PER_GRAPH + 1));
   if (ranks.rank == 0) {
     printf("%d ranks: %ld sums and %ld gathers in %.1f s, %s\n", ranks.rank_count,
@@ -111,11 +111,11 @@ static int run_rank(struct transport ranks) {
            right ? "all right" : "SOME WRONG");
     if (right) check_abort(&work);
   }
-  return !transport_all(&ranks, right);
+  return !bootstrap_all(&ranks, right);
 }
 
 // CUDA does not survive a fork, so only children touch it.
-static int look_for_gpu(struct transport ranks) {
+static int look_for_gpu(struct bootstrap ranks) {
   (void)ranks;
   struct error why;
   if (cuda_device_count(&why) > 0) return 0;

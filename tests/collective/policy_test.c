@@ -25,7 +25,7 @@ static const struct {
     {{AUTO, 8, LINK_NVLINK, SAFE}, NULL, NULL, NULL, NULL},
     {{AUTO, 8, LINK_NVLINK, 22707}, NULL, NULL, NULL, NULL},
     {{AUTO, 8, LINK_NVLINK, 22605}, "2.26.5 has no windows", NULL, NULL, NULL},
-    {{AUTO, 8, LINK_NVLINK, 22803}, "2.28.3 reads terms too early", NULL, NULL, NULL},
+    {{AUTO, 8, LINK_NVLINK, 22803}, "2.28.3 reads partial sums too early", NULL, NULL, NULL},
     {{NCCL, 8, LINK_NVLINK, 23004}, "2.30.7 and later", "--allreduce is nccl", NULL, NULL},
     {{PEER, 2, LINK_SAME_GPU, 23004}, "2.30.4 reads", NULL, NULL, NULL},
     {{AUTO, 16, LINK_NVLINK, SAFE}, NULL, "more than 8", NULL, NULL},

@@ -30,7 +30,7 @@ static void all_gather(struct collective *collective, void *parts, size_t bytes)
   if (fault == WRONG_GATHER) *(char *)parts ^= 1;
 }
 
-static int prove(struct transport ranks) {
+static int prove(struct bootstrap ranks) {
   struct device *device = cpu_device_open(DTYPE_F32, 1);
   struct collective *collective = host_open(device, ranks, MAX_COUNT);
   sound = *collective;

@@ -59,7 +59,7 @@ static const struct machine {
                 {{"a", "a", "a"}, LINK_HOST, false, false}};
 static const struct machine *machine;
 
-static int survey(struct transport ranks) {
+static int survey(struct bootstrap ranks) {
   struct seat seat = {.host = {machine->seats[ranks.rank][0]},
                       .bus_id = {machine->seats[ranks.rank][1]}};
   struct topology topology = topology_survey(&ranks, &seat);

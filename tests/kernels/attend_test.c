@@ -51,7 +51,7 @@ static struct scene lay_out(struct attention op, const struct row *rows, int row
     }
     array_push(&scene.sampled_ids, slot * 3 % VOCAB);
     batch->token_count += row.token_count;
-    batch->single_count += row.token_count == 1;
+    batch->decode_count += row.token_count == 1;
     batch->longest_chunk = MAX(batch->longest_chunk, row.token_count);
   }
   batch->chunk_count = (int)scene.chunks.count;
@@ -217,7 +217,7 @@ static void many_sequences(void **state) {
   check(state, HEADS(2, 1, 64, 2, 0, 0), PLAIN, rows, COUNT_OF(rows));
 }
 
-static void long_spans_with_less_shared_memory(void **state) {
+static void long_splits_with_less_shared_memory(void **state) {
   static const struct row ROWS[] = {{4500, 1}, {PADDING, 1}, {47, 1}, {1536, 1}, {2063, 1}};
   check(state, HEADS(8, 1, 128, 8, 0, 0), ON_A_SMALL_CARD, ROWS, COUNT_OF(ROWS));
   check(state, HEADS(4, 4, 64, 1, 0, 0), ON_A_SMALL_CARD, ROWS, COUNT_OF(ROWS));
@@ -231,6 +231,6 @@ int main(void) {
                                      cmocka_unit_test(shapes_that_are_not_tuned),
                                      cmocka_unit_test(one_long_sequence),
                                      cmocka_unit_test(many_sequences),
-                                     cmocka_unit_test(long_spans_with_less_shared_memory)};
+                                     cmocka_unit_test(long_splits_with_less_shared_memory)};
   return twins_run(tests, COUNT_OF(tests));
 }

@@ -10,7 +10,7 @@ static struct batch_output output_of(int index, int vocab_size) {
                                 .slot = OUTPUTS - 1 - index,
                                 .position = 7 * index,
                                 .scored_id = NO_TOKEN,
-                                .uses_marks = index / KINDS > 0,
+                                .has_penalties = index / KINDS > 0,
                                 .bans_stops = index / KINDS > 1};
   struct sampling *sampling = &output.sampling;
   switch (index % KINDS) {
@@ -48,16 +48,16 @@ static struct buffer make_logits(struct twins *twins, int vocab_size, int part_c
   return logits;
 }
 
-static struct buffer make_marks(struct twins *twins, int vocab_size) {
+static struct buffer make_penalties(struct twins *twins, int vocab_size) {
   size_t count = (size_t)OUTPUTS * vocab_size;
-  struct token_mark *marks = NEW(struct token_mark, count);
+  struct penalty_state *penalties = NEW(struct penalty_state, count);
   for (size_t i = 0; i < count; i++)
-    marks[i] = (struct token_mark){.bias = i % 11 ? twins_draw(twins) : -INFINITY,
-                                   .generated_count = i % 3,
-                                   .in_prompt = i % 4 == 0,
-                                   .stops = i % 5 == 0};
-  struct buffer buffer = twins_bytes(twins, marks, count * sizeof *marks);
-  free(marks);
+    penalties[i] = (struct penalty_state){.bias = i % 11 ? twins_draw(twins) : -INFINITY,
+                                          .generated_count = i % 3,
+                                          .in_prompt = i % 4 == 0,
+                                          .stops = i % 5 == 0};
+  struct buffer buffer = twins_bytes(twins, penalties, count * sizeof *penalties);
+  free(penalties);
   return buffer;
 }
 
@@ -92,7 +92,7 @@ static void check(void **state, bool gathers, int vocab_size, int part_count, in
   for (int i = 0; i < OUTPUTS; i++) list[i] = output_of(i, vocab_size);
   struct buffer outputs = twins_bytes(twins, list, sizeof list);
   struct buffer logits = make_logits(twins, vocab_size, part_count, width);
-  struct buffer marks = make_marks(twins, vocab_size);
+  struct buffer penalties = make_penalties(twins, vocab_size);
   struct buffer ids = twins_bytes(twins, (int32_t[OUTPUTS]){0}, OUTPUTS * sizeof(int32_t));
   struct buffer results = twins_poisoned(twins, FLOATS, OUTPUTS * sizeof(struct token_result) / 4);
   struct buffer candidates =
@@ -103,7 +103,7 @@ static void check(void **state, bool gathers, int vocab_size, int part_count, in
                           .outputs = outputs.on[side],
                           .results = results.on[side],
                           .sampled_ids = ids.on[side],
-                          .marks = marks.on[side],
+                          .penalties = penalties.on[side],
                           .vocab_size = vocab_size};
     const float *values = logits.on[side];
     struct candidate *nominees = candidates.on[side];
@@ -121,7 +121,7 @@ static void check(void **state, bool gathers, int vocab_size, int part_count, in
   }
   expect_same_results(twins, results);
   twins_expect_same(twins, ids);
-  twins_expect_same(twins, marks);
+  twins_expect_same(twins, penalties);
 }
 
 static void check_vocabularies(void **state, bool gathers) {

@@ -68,7 +68,7 @@ static void every_allocation_is_counted(void **state) {
     }
 }
 
-static void the_poorest_rank_sizes_the_cache(void **state) {
+static void the_fullest_rank_sizes_the_cache(void **state) {
   (void)state;
   struct footprint_basis basis = make_basis();
   // The middle rank of three needs both KV heads, and the others one.
@@ -85,7 +85,7 @@ static void the_poorest_rank_sizes_the_cache(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_allocation_is_counted),
-      cmocka_unit_test(the_poorest_rank_sizes_the_cache),
+      cmocka_unit_test(the_fullest_rank_sizes_the_cache),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -63,7 +63,7 @@ static void long_lists_of_biases_are_spread_over_plans(void **state) {
     struct request *request = request_create(NULL, NULL);
     request->max_tokens = 1;
     array_push(&request->prompt, i);
-    for (int id = 0; id < SCHEDULER_ENOUGH_MARKS / PER_PLAN; id++)
+    for (int id = 0; id < SCHEDULER_ENOUGH_PENALTIES / PER_PLAN; id++)
       array_push(&request->biases, (struct token_bias){id, 1});
     scheduler_add(scheduler, request);
     request_release(request);

@@ -276,10 +276,10 @@ static void check_progress(struct simulation *simulation) {
 // Prompts may hold up running streams by no more than their share of a step.
 static void check_prefill_share(struct simulation *simulation) {
   const struct step_plan *plan = &simulation->plan;
-  int decodes = 0, single_rows = 0;
+  int decodes = 0, decode_rows = 0;
   for (size_t i = 0; i < plan->tokens.count; i++) decodes += plan->tokens.items[i] == NO_TOKEN;
-  for (size_t i = 0; i < plan->rows.count; i++) single_rows += plan->rows.items[i].token_count == 1;
-  int chunk_tokens = (int)plan->tokens.count - single_rows;
+  for (size_t i = 0; i < plan->rows.count; i++) decode_rows += plan->rows.items[i].token_count == 1;
+  int chunk_tokens = (int)plan->tokens.count - decode_rows;
   const struct step_limits *limits = &simulation->limits;
   assert_in_range(chunk_tokens, 0, decodes ? limits->mixed_prefill_tokens : limits->prefill_tokens);
   simulation->counts->mixed_steps += decodes && chunk_tokens;

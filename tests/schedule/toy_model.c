@@ -18,44 +18,48 @@ struct token_result toy_score(uint64_t context, int32_t id) {
 }
 
 // Only what would move a real logit.
-static uint64_t mark_effect(struct token_mark mark, const struct sampling *sampling) {
-  bool repeats = sampling->repetition_penalty != 1 && (mark.in_prompt || mark.generated_count);
-  bool present = sampling->presence_penalty != 0 && mark.generated_count;
-  uint64_t count = sampling->frequency_penalty != 0 ? mark.generated_count : 0;
-  return (uint64_t)mark.bias << 32 | count << 2 | (uint64_t)present << 1 | repeats;
+static uint64_t penalty_effect(struct penalty_state penalty, const struct sampling *sampling) {
+  bool repeats =
+      sampling->repetition_penalty != 1 && (penalty.in_prompt || penalty.generated_count);
+  bool present = sampling->presence_penalty != 0 && penalty.generated_count;
+  uint64_t count = sampling->frequency_penalty != 0 ? penalty.generated_count : 0;
+  return (uint64_t)penalty.bias << 32 | count << 2 | (uint64_t)present << 1 | repeats;
 }
 
 struct token_result toy_sample(uint64_t context, const struct sampling *sampling,
-                               const struct token_mark marks[TOY_VOCAB_SIZE], bool bans_stops) {
+                               const struct penalty_state penalties[TOY_VOCAB_SIZE],
+                               bool bans_stops) {
   uint64_t hash = hash_step(context, sampling->temperature > 0 ? sampling->seed : 0);
   for (int id = 0; id < TOY_VOCAB_SIZE; id++) {
-    hash = hash_step(hash, mark_effect(marks[id], sampling));
-    hash += bans_stops && marks[id].stops;
+    hash = hash_step(hash, penalty_effect(penalties[id], sampling));
+    hash += bans_stops && penalties[id].stops;
   }
   int32_t id = (int32_t)(hash % TOY_VOCAB_SIZE);
-  while (bans_stops && marks[id].stops) id = (id + 1) % TOY_VOCAB_SIZE;
+  while (bans_stops && penalties[id].stops) id = (id + 1) % TOY_VOCAB_SIZE;
   return toy_score(hash, id);
 }
 
 static enum request_end generate(const struct request *request, uint64_t context,
                                  struct token_results *generated) {
-  struct token_mark marks[TOY_VOCAB_SIZE] = {0};
+  struct penalty_state penalties[TOY_VOCAB_SIZE] = {0};
   enum request_end ends[TOY_VOCAB_SIZE] = {REQUEST_RUNNING};
   for (size_t i = 0; i < request->eos_ids.count; i++)
     ends[request->eos_ids.items[i]] = REQUEST_END_OF_SEQUENCE;
   for (size_t i = 0; i < request->stop_ids.count; i++)
     ends[request->stop_ids.items[i]] = REQUEST_STOP_TOKEN;
-  for (int id = 0; id < TOY_VOCAB_SIZE; id++) marks[id].stops = ends[id] != REQUEST_RUNNING;
-  for (size_t i = 0; i < request->prompt.count; i++) marks[request->prompt.items[i]].in_prompt = 1;
+  for (int id = 0; id < TOY_VOCAB_SIZE; id++) penalties[id].stops = ends[id] != REQUEST_RUNNING;
+  for (size_t i = 0; i < request->prompt.count; i++)
+    penalties[request->prompt.items[i]].in_prompt = 1;
   for (size_t i = 0; i < request->biases.count; i++)
-    marks[request->biases.items[i].id].bias = request->biases.items[i].bias;
+    penalties[request->biases.items[i].id].bias = request->biases.items[i].bias;
 
   for (int i = 0; i < request->max_tokens; i++) {
     if (toy_fails(&request->sampling, (int)request->prompt.count + i)) return REQUEST_NO_TOKEN;
-    array_push(generated, toy_sample(context, &request->sampling, marks, i < request->min_tokens));
+    array_push(generated,
+               toy_sample(context, &request->sampling, penalties, i < request->min_tokens));
     int32_t id = generated->items[i].token.id;
     if (ends[id] != REQUEST_RUNNING) return ends[id];
-    marks[id].generated_count++;
+    penalties[id].generated_count++;
     context = hash_step(context, toy_cell(context, id));
   }
   return REQUEST_LENGTH;

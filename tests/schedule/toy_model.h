@@ -1,5 +1,6 @@
 // A model made of hashes. A KV cell is a hash of its token and of all cells before it, and a result
-// is a hash of all cells and of the sampler's state, so one wrong cell or mark changes the output.
+// is a hash of all cells and of the sampler's state, so one wrong cell or penalty changes the
+// output.
 #pragma once
 
 #include "worker/request/request.h"
@@ -15,7 +16,8 @@ bool toy_fails(const struct sampling *sampling, int position);
 
 struct token_result toy_score(uint64_t context, int32_t id);
 struct token_result toy_sample(uint64_t context, const struct sampling *sampling,
-                               const struct token_mark marks[TOY_VOCAB_SIZE], bool bans_stops);
+                               const struct penalty_state penalties[TOY_VOCAB_SIZE],
+                               bool bans_stops);
 
 // What `request` gets with no scheduler, pages or other requests.
 struct request_output toy_run_alone(const struct request *request);

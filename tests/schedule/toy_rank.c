@@ -7,7 +7,7 @@ struct slot {
   struct step_admission admission;
   int32_t *page_table;
   int32_t sampled_id;
-  struct token_mark marks[TOY_VOCAB_SIZE];
+  struct penalty_state penalties[TOY_VOCAB_SIZE];
 };
 
 struct toy_rank {
@@ -56,25 +56,26 @@ static uint64_t read_context(struct toy_rank *rank, const struct slot *slot, int
   return context;
 }
 
-static void add_mark(struct slot *slot, struct step_mark fact) {
+static void add_penalty(struct slot *slot, struct penalty_fact fact) {
   ASSERT(fact.id >= 0 && fact.id < TOY_VOCAB_SIZE);
-  struct token_mark *mark = &slot->marks[fact.id];
-  if (fact.kind == MARK_BIAS) mark->bias = fact.bias;
-  mark->in_prompt |= fact.kind == MARK_IN_PROMPT;
-  mark->generated_count += fact.kind == MARK_GENERATED;
-  mark->stops |= fact.kind == MARK_STOPS;
+  struct penalty_state *penalty = &slot->penalties[fact.id];
+  if (fact.kind == PENALTY_BIAS) penalty->bias = fact.bias;
+  penalty->in_prompt |= fact.kind == PENALTY_IN_PROMPT;
+  penalty->generated_count += fact.kind == PENALTY_GENERATED;
+  penalty->stops |= fact.kind == PENALTY_STOPS;
 }
 
 static void admit(struct toy_rank *rank, const struct step_plan *plan) {
-  size_t next_mark = 0;
+  size_t next_penalty = 0;
   for (size_t i = 0; i < plan->admissions.count; i++) {
     struct step_admission admission = plan->admissions.items[i];
     struct slot *slot = slot_at(rank, admission.slot);
     slot->admission = admission;
-    if (admission.uses_marks) memset(slot->marks, 0, sizeof slot->marks);
-    for (int m = 0; m < admission.mark_count; m++) add_mark(slot, plan->marks.items[next_mark++]);
+    if (admission.has_penalties) memset(slot->penalties, 0, sizeof slot->penalties);
+    for (int m = 0; m < admission.penalty_count; m++)
+      add_penalty(slot, plan->penalties.items[next_penalty++]);
   }
-  ASSERT(next_mark == plan->marks.count);
+  ASSERT(next_penalty == plan->penalties.count);
 }
 
 static void write_rows(struct toy_rank *rank, const struct step_plan *plan) {
@@ -98,7 +99,7 @@ static void write_rows(struct toy_rank *rank, const struct step_plan *plan) {
 
 static struct token_result run_output(struct toy_rank *rank, const struct step_plan *plan,
                                       struct step_output output) {
-  static const struct token_mark no_marks[TOY_VOCAB_SIZE];
+  static const struct penalty_state no_penalties[TOY_VOCAB_SIZE];
   ASSERT((size_t)output.row < plan->rows.count);
   struct step_row row = plan->rows.items[output.row];
   struct slot *slot = slot_at(rank, row.slot);
@@ -107,11 +108,11 @@ static struct token_result run_output(struct toy_rank *rank, const struct step_p
 
   int position = row.position + output.offset + 1;
   uint64_t context = read_context(rank, slot, position);
-  bool samples = output.scored_id == NO_TOKEN, uses_marks = slot->admission.uses_marks;
+  bool samples = output.scored_id == NO_TOKEN, has_penalties = slot->admission.has_penalties;
   struct token_result result =
-      samples
-          ? toy_sample(context, sampling, uses_marks ? slot->marks : no_marks, output.bans_stops)
-          : toy_score(context, output.scored_id);
+      samples ? toy_sample(context, sampling, has_penalties ? slot->penalties : no_penalties,
+                           output.bans_stops)
+              : toy_score(context, output.scored_id);
   if (toy_fails(sampling, position)) {
     // What overflowed is in the cache too, and spoils any request that reuses the page.
     *cell_at(rank, slot, position - 1) = 0;
@@ -119,7 +120,7 @@ static struct token_result run_output(struct toy_rank *rank, const struct step_p
   }
   if (samples) {
     slot->sampled_id = MAX(result.token.id, 0);
-    slot->marks[slot->sampled_id].generated_count += uses_marks;
+    slot->penalties[slot->sampled_id].generated_count += has_penalties;
   }
   return result;
 }

@@ -1,5 +1,5 @@
 // Executes step plans on the toy model with the state that a real rank keeps: page tables, paged
-// cells, and each slot's sampled id and marks. It clears no more of that than a real rank does.
+// cells, and each slot's sampled id and penalties. It clears no more of that than a real rank does.
 #pragma once
 
 #include "worker/step/step.h"

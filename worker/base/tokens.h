@@ -33,7 +33,7 @@ struct token_result {
 };
 
 // What a request's sampler holds against one token of the vocabulary.
-struct token_mark {
+struct penalty_state {
   float bias;
   uint32_t generated_count : 30;
   uint32_t in_prompt : 1;

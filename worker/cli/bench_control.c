@@ -17,7 +17,7 @@ struct bench {
 #define AT(field) offsetof(struct bench, field)
 
 static const struct option OPTIONS[] = {
-    {"--batch", "N", OPTION_INTEGER, AT(batch), 1, KERNELS_MAX_SINGLES, "sequences in a plan"},
+    {"--batch", "N", OPTION_INTEGER, AT(batch), 1, KERNELS_MAX_DECODES, "sequences in a plan"},
     {"--steps", "N", OPTION_INTEGER, AT(step_count), 1, 1e7, "steps to time"},
     {"--json", "", OPTION_FLAG, AT(prints_json), 0, 0, "print a line of JSON"},
 };

@@ -30,7 +30,7 @@ static const struct option OPTIONS[] = {
 };
 
 static const struct option DECODE_OPTIONS[] = {
-    {"--batch", "N,...", OPTION_INTEGERS, AT(batches), 1, KERNELS_MAX_SINGLES,
+    {"--batch", "N,...", OPTION_INTEGERS, AT(batches), 1, KERNELS_MAX_DECODES,
      "sequences in a step"},
     {"--steps", "N", OPTION_INTEGER, AT(step_count), 1, 1e5, "steps to time"},
 };

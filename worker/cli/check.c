@@ -12,7 +12,7 @@
 #include "worker/cli/check_report.h"
 #include "worker/rank/trial.h"
 
-// Of a logprob. Rounding to bf16 gives about 0.05, and wrong terms on one rank of eight 2.
+// Of a logprob. Rounding to bf16 gives about 0.05, and wrong partial sums on one rank of eight 2.
 static const double GPU_TOLERANCE = 0.25, CPU_TOLERANCE = 1e-3;
 
 // A fatal error has to find this, to print what is known by then.
@@ -93,7 +93,7 @@ static bool load(struct error *error) {
 
 // Whether every rank has the expected scores, and the same bits.
 static bool judge(const struct trial *trial, struct path_figures *figures, struct error *why_not) {
-  struct transport ranks = team_transport(&check.team);
+  struct bootstrap ranks = team_bootstrap(&check.team);
   double tolerance = check.team.device_kind == DEVICE_CUDA ? GPU_TOLERANCE : CPU_TOLERANCE;
   double distance = figures->logprob_error = trial_distance(trial, &check.expected);
   figures->has_run = true;
@@ -103,7 +103,7 @@ static bool judge(const struct trial *trial, struct path_figures *figures, struc
                 error_failure(why_not, "rank %d has diverged from rank 0", ranks.rank)) &&
                (distance <= tolerance ||
                 error_failure(why_not, "the model's logprobs are off by up to %.2g", distance));
-  return transport_agree(&ranks, right, why_not);
+  return bootstrap_agree(&ranks, right, why_not);
 }
 
 static void time_sums(struct collective *top, struct path_figures *figures) {

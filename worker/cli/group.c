@@ -141,7 +141,7 @@ static bool load_rank(struct group *group, struct error *error) {
   return agree(group, true, error);
 }
 
-// The leader sizes the cache by the poorest rank, and all allocate it.
+// The leader sizes the cache by the rank with the least memory, and all allocate it.
 static bool allocate_kv(struct group *group, struct capacity *capacity, struct error *error) {
   int rank_count = group->team.options.rank_count;
   struct report own = {.weight_bytes = rank_sizes(group->rank).weight_bytes,

@@ -43,7 +43,7 @@ static const struct option OPTIONS[] = {
      "a Hugging Face checkpoint folder, or a hub name"},
     {"--served-model-name", "NAME", OPTION_TEXT, AT(served_model_name), 0, 0,
      "what clients see (default: the hub name, or the folder's)"},
-    {"--max-batch", "N", OPTION_INTEGER, AT(max_batch), 1, KERNELS_MAX_SINGLES,
+    {"--max-batch", "N", OPTION_INTEGER, AT(max_batch), 1, KERNELS_MAX_DECODES,
      "requests that run at once"},
     {"--max-context", "N", OPTION_INTEGER, AT(max_context), 2, INT_MAX,
      "tokens in a request (default: the model's, or what fits)"},

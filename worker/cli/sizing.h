@@ -13,7 +13,7 @@ struct capacity {
   int page_count, max_context;
 };
 
-// `pages_that_fit` is the poorest rank's.
+// `pages_that_fit` is that of the rank with the least memory.
 bool sizing_capacity(const struct group_options *options, const struct model_config *config,
                      enum device_kind kind, int64_t pages_that_fit, struct capacity *capacity,
                      struct error *error);

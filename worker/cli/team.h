@@ -38,7 +38,7 @@ bool team_place(struct team *team, struct error *error);
 // Opens the device of this rank's placement, without the other ranks.
 bool team_open_device(struct team *team, enum dtype checkpoint_dtype, struct error *error);
 
-struct transport team_transport(const struct team *team);
+struct bootstrap team_bootstrap(const struct team *team);
 
 // Opens the paths that the options allow and that prove themselves, for sums of up to `max_count`
 // activations. `scratch` is on the device, has room for as many, and is overwritten.

@@ -47,14 +47,14 @@ bool team_open_device(struct team *team, enum dtype checkpoint_dtype, struct err
   return team->device != NULL;
 }
 
-struct transport team_transport(const struct team *team) {
-  return (struct transport){team->control, team->rank, team->options.rank_count, control_gather,
+struct bootstrap team_bootstrap(const struct team *team) {
+  return (struct bootstrap){team->control, team->rank, team->options.rank_count, control_gather,
                             control_broadcast};
 }
 
 bool team_open_collective(struct team *team, size_t max_count, void *scratch, struct error *error) {
   const struct group_options *options = &team->options;
-  struct transport ranks = team_transport(team);
+  struct bootstrap ranks = team_bootstrap(team);
   struct seat seat = {0};
   snprintf(seat.host, sizeof seat.host, "%s", control_member(team->control, team->rank)->host);
   snprintf(seat.bus_id, sizeof seat.bus_id, "%s", team->device->bus_id);

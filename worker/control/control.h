@@ -51,7 +51,7 @@ void control_close(struct control *control);
 // Any thread may call it, and then exits too.
 void control_call_off(struct control *control);
 
-// See struct transport; `context` is a struct control.
+// See struct bootstrap; `context` is a struct control.
 void control_gather(void *context, const void *own, size_t bytes, void *all);
 void control_broadcast(void *context, void *data, size_t bytes);
 

@@ -40,8 +40,8 @@ static Lockstep__Control__Plan pack_plan(const struct step_plan *plan) {
   wire.number = plan->number;
   wire.graph_size = (uint32_t)plan->graph_size;
   wire.gathers_logits = plan->gathers_logits;
-#define PACK(name)                                                                                 \
-  wire.name = rpc_bytes(plan->name.items, plan->name.count * sizeof *plan->name.items);
+#define PACK(name, field)                                                                          \
+  wire.field = rpc_bytes(plan->name.items, plan->name.count * sizeof *plan->name.items);
   STEP_PLAN_ARRAYS(PACK)
   return wire;
 }
@@ -63,8 +63,8 @@ static void unpack_plan(const Lockstep__Control__Plan *wire, struct step_plan *p
   plan->number = wire->number;
   plan->graph_size = (int)wire->graph_size;
   plan->gathers_logits = wire->gathers_logits;
-#define UNPACK(name)                                                                               \
-  array_append(&plan->name, wire->name.data, wire->name.len / sizeof *plan->name.items);
+#define UNPACK(name, field)                                                                        \
+  array_append(&plan->name, wire->field.data, wire->field.len / sizeof *plan->name.items);
   STEP_PLAN_ARRAYS(UNPACK)
 }
 

@@ -29,19 +29,19 @@ static size_t input_bytes(const struct step_limits *limits) {
 
 // The bytes of what sequences keep between steps.
 struct state_sizes {
-  size_t page_tables, sampled_ids, marks;
+  size_t page_tables, sampled_ids, penalties;
 };
 
 static struct state_sizes state_sizes(const struct step_limits *limits, int vocab_size) {
   size_t slots = (size_t)limits->slot_count;
   return (struct state_sizes){.page_tables = slots * limits->pages_per_slot * sizeof(int32_t),
                               .sampled_ids = slots * sizeof(int32_t),
-                              .marks = slots * vocab_size * sizeof(struct token_mark)};
+                              .penalties = slots * vocab_size * sizeof(struct penalty_state)};
 }
 
 uint64_t feeder_device_bytes(const struct step_limits *limits, int vocab_size) {
   struct state_sizes sizes = state_sizes(limits, vocab_size);
-  return input_bytes(limits) + sizes.page_tables + sizes.sampled_ids + sizes.marks;
+  return input_bytes(limits) + sizes.page_tables + sizes.sampled_ids + sizes.penalties;
 }
 
 bool feeder_init(struct feeder *feeder, struct device *device, struct step_limits limits,
@@ -51,7 +51,7 @@ bool feeder_init(struct feeder *feeder, struct device *device, struct step_limit
                             .limits = limits,
                             .input = device->allocate(device, input_bytes(&limits)),
                             .slots = NEW(struct step_admission, slots),
-                            .slot_marks = NEW(struct token_mark, vocab_size),
+                            .slot_penalties = NEW(struct penalty_state, vocab_size),
                             .first_token_of_row = NEW(int, slots)};
   if (!feeder->input) return false;
   for (int i = 0; i < STEPS_IN_FLIGHT; i++) {
@@ -68,46 +68,47 @@ bool feeder_init(struct feeder *feeder, struct device *device, struct step_limit
       .output_tokens = input.output_tokens,
       .page_tables = device->allocate(device, sizes.page_tables),
       .sampled_ids = device->allocate(device, sizes.sampled_ids),
-      .marks = device->allocate(device, sizes.marks),
+      .penalties = device->allocate(device, sizes.penalties),
       .pages_per_slot = limits.pages_per_slot,
       .vocab_size = vocab_size,
   };
-  return feeder->batch.page_tables && feeder->batch.sampled_ids && feeder->batch.marks;
+  return feeder->batch.page_tables && feeder->batch.sampled_ids && feeder->batch.penalties;
 }
 
 void feeder_free(struct feeder *feeder) {
   free(feeder->slots);
-  free(feeder->slot_marks);
+  free(feeder->slot_penalties);
   free(feeder->first_token_of_row);
 }
 
-static void upload_marks(struct feeder *feeder, int slot, const struct step_mark *facts,
-                         int count) {
+static void upload_penalties(struct feeder *feeder, int slot, const struct penalty_fact *facts,
+                             int count) {
   size_t vocab_size = (size_t)feeder->batch.vocab_size;
-  size_t bytes = vocab_size * sizeof *feeder->slot_marks;
-  memset(feeder->slot_marks, 0, bytes);
-  for (const struct step_mark *fact = facts; fact < facts + count; fact++) {
+  size_t bytes = vocab_size * sizeof *feeder->slot_penalties;
+  memset(feeder->slot_penalties, 0, bytes);
+  for (const struct penalty_fact *fact = facts; fact < facts + count; fact++) {
     ASSERT((size_t)fact->id < vocab_size);
-    struct token_mark *mark = &feeder->slot_marks[fact->id];
+    struct penalty_state *penalty = &feeder->slot_penalties[fact->id];
     switch (fact->kind) {
-    case MARK_BIAS: mark->bias = fact->bias; break;
-    case MARK_IN_PROMPT: mark->in_prompt = 1; break;
-    case MARK_GENERATED: mark->generated_count++; break;
-    default: mark->stops = 1;
+    case PENALTY_BIAS: penalty->bias = fact->bias; break;
+    case PENALTY_IN_PROMPT: penalty->in_prompt = 1; break;
+    case PENALTY_GENERATED: penalty->generated_count++; break;
+    default: penalty->stops = 1;
     }
   }
-  feeder->device->copy(feeder->device, feeder->batch.marks + slot * vocab_size, feeder->slot_marks,
-                       bytes);
+  feeder->device->copy(feeder->device, feeder->batch.penalties + slot * vocab_size,
+                       feeder->slot_penalties, bytes);
 }
 
 static void admit(struct feeder *feeder, const struct step_plan *plan) {
-  size_t first_mark = 0;
+  size_t first_penalty = 0;
   for (size_t i = 0; i < plan->admissions.count; i++) {
     struct step_admission admission = plan->admissions.items[i];
     feeder->slots[admission.slot] = admission;
-    if (admission.uses_marks)
-      upload_marks(feeder, admission.slot, plan->marks.items + first_mark, admission.mark_count);
-    first_mark += (size_t)admission.mark_count;
+    if (admission.has_penalties)
+      upload_penalties(feeder, admission.slot, plan->penalties.items + first_penalty,
+                       admission.penalty_count);
+    first_penalty += (size_t)admission.penalty_count;
   }
 }
 
@@ -115,12 +116,12 @@ static void admit(struct feeder *feeder, const struct step_plan *plan) {
 static void place_tokens(struct feeder *feeder, const struct step_plan *plan, struct input input,
                          struct batch *batch) {
   for (size_t i = 0; i < plan->rows.count; i++)
-    batch->single_count += plan->rows.items[i].token_count == 1;
-  batch->token_count = batch->single_count;
+    batch->decode_count += plan->rows.items[i].token_count == 1;
+  batch->token_count = batch->decode_count;
   const int32_t *ids = plan->tokens.items;
-  for (size_t i = 0, singles = 0; i < plan->rows.count; i++) {
+  for (size_t i = 0, decodes = 0; i < plan->rows.count; i++) {
     struct step_row row = plan->rows.items[i];
-    int first = row.token_count == 1 ? (int)singles++ : batch->token_count;
+    int first = row.token_count == 1 ? (int)decodes++ : batch->token_count;
     if (row.token_count > 1) {
       input.chunks[batch->chunk_count++] = (struct batch_chunk){first, row.token_count};
       batch->token_count += row.token_count;
@@ -143,7 +144,7 @@ static void place_outputs(struct feeder *feeder, const struct step_plan *plan, s
                                              .slot = row.slot,
                                              .position = row.position + output.offset + 1,
                                              .scored_id = output.scored_id,
-                                             .uses_marks = admission->uses_marks,
+                                             .has_penalties = admission->has_penalties,
                                              .bans_stops = output.bans_stops};
     // A known token is scored as it is: there is nothing to filter.
     if (output.scored_id != NO_TOKEN) input.outputs[i].sampling.temperature = 0;
@@ -183,7 +184,7 @@ struct batch feeder_upload(struct feeder *feeder, const struct step_plan *plan) 
   place_tokens(feeder, plan, input, &batch);
   place_outputs(feeder, plan, input, &batch);
   pad(input, &batch, plan->graph_size, plan->graph_size);
-  if (plan->graph_size) batch.single_count = plan->graph_size;
+  if (plan->graph_size) batch.decode_count = plan->graph_size;
 
   struct page_update *updates = (struct page_update *)(input.tokens + batch.token_count);
   size_t updates_offset = (size_t)((char *)updates - staging);

@@ -8,11 +8,11 @@
 struct feeder {
   struct device *device;
   struct step_limits limits;
-  struct batch batch;             // Every pointer, and no counts.
-  char *input;                    // On the device.
-  char *staging[STEPS_IN_FLIGHT]; // Pinned, in the same layout.
-  struct step_admission *slots;   // What each slot's sequence was admitted with.
-  struct token_mark *slot_marks;  // [vocab_size], to build a slot's in.
+  struct batch batch;                   // Every pointer, and no counts.
+  char *input;                          // On the device.
+  char *staging[STEPS_IN_FLIGHT];       // Pinned, in the same layout.
+  struct step_admission *slots;         // What each slot's sequence was admitted with.
+  struct penalty_state *slot_penalties; // [vocab_size], to build a slot's in.
   int *first_token_of_row;
   char *kv_cache; // NULL until it is allocated; padding needs none.
   int64_t kv_layer_bytes;

@@ -34,9 +34,10 @@ struct buffer_sizes footprint_buffers(const struct footprint_basis *basis,
 
 static uint64_t buffer_bytes(const struct footprint_basis *basis, const struct shard *shard) {
   struct buffer_sizes sizes = footprint_buffers(basis, shard);
-  uint64_t terms = sizes.hidden, results = basis->limits.output_count * sizeof(struct token_result);
+  uint64_t partial_sums = sizes.hidden,
+           results = basis->limits.output_count * sizeof(struct token_result);
   return sizes.hidden + sizes.qkv + sizes.attended + sizes.gated + sizes.logits + sizes.candidates +
-         sizes.rotations + terms + results + sizeof basis->config->rope_frequencies +
+         sizes.rotations + partial_sums + results + sizeof basis->config->rope_frequencies +
          feeder_device_bytes(&basis->limits, basis->config->vocab_size);
 }
 
@@ -44,8 +45,8 @@ static uint64_t scratch_bytes(const struct footprint_basis *basis, const struct 
   struct buffer_sizes sizes = footprint_buffers(basis, shard);
   uint64_t normed = sizes.hidden;
   if (basis->kind == DEVICE_CPU) {
-    uint64_t gathered_terms = shard->rank == 0 ? shard->rank_count * sizes.hidden : 0;
-    return normed + (shard->rank_count > 1 ? gathered_terms : 0);
+    uint64_t gathered = shard->rank == 0 ? shard->rank_count * sizes.hidden : 0;
+    return normed + (shard->rank_count > 1 ? gathered : 0);
   }
   uint64_t ungated = 2 * sizes.gated;
   uint64_t spans = basis->limits.slot_count + CEIL_DIV(SPARE_SPAN_BLOCKS, shard->kv_heads.count);

@@ -22,7 +22,7 @@ struct buffer_sizes {
 
 struct footprint {
   uint64_t weight_bytes;
-  uint64_t buffer_bytes;  // Those above, the feeder's, and the terms of a sum.
+  uint64_t buffer_bytes;  // Those above, the feeder's, and the partial sums.
   uint64_t scratch_bytes; // The back end's own.
   uint64_t context_bytes; // An estimate of what is taken once the device is open.
   uint64_t library_bytes; // An estimate of what libraries and graphs take later.
@@ -49,7 +49,7 @@ int footprint_least_pages(const struct step_limits *limits);
 // The pages that fit in `free_bytes`, beside the headroom.
 int64_t footprint_pages_in(const struct footprint *footprint, uint64_t free_bytes);
 
-// The pages that fit on the poorest of `rank_count` ranks, each of which may take `rank_bytes`.
+// The pages that fit on every one of `rank_count` ranks, each of which may take `rank_bytes`.
 int64_t footprint_group_pages(const struct footprint_basis *basis, int rank_count,
                               uint64_t rank_bytes);
 

@@ -69,19 +69,19 @@ void forward_queue(const struct forward *f, const struct forward_step *step) {
   size_t values = (size_t)tokens * f->config.hidden_size;
   // A rank that is alone has the whole sum, and adds it to the residual as it projects.
   bool alone = collective->ranks.rank_count == 1;
-  enum projection_finish as_terms = alone ? PROJECT_ADD : PROJECT_STORE;
-  void *terms = alone ? f->hidden : collective->terms;
+  enum projection_finish as_partial = alone ? PROJECT_ADD : PROJECT_STORE;
+  void *partial_sums = alone ? f->hidden : collective->partial_sums;
 
   embed(f, batch);
   for (int i = 0; i < step->layer_count; i++) {
     const struct layer_weights *layer = &f->weights.layers[i];
     project(f, &layer->qkv, f->hidden, tokens, PROJECT_STORE, f->qkv);
     attend(f, batch, i);
-    project(f, &layer->out, f->attended, tokens, as_terms, terms);
+    project(f, &layer->out, f->attended, tokens, as_partial, partial_sums);
     if (!alone) collective_reduce_into(collective, f->hidden, values);
 
     project(f, &layer->gate_up, f->hidden, tokens, PROJECT_GATE, f->gated);
-    project(f, &layer->down, f->gated, tokens, as_terms, terms);
+    project(f, &layer->down, f->gated, tokens, as_partial, partial_sums);
     if (!alone) collective_reduce_into(collective, f->hidden, values);
   }
   device->kernels->checksum(device, f->checksum, f->hidden,
@@ -89,7 +89,7 @@ void forward_queue(const struct forward *f, const struct forward_step *step) {
 
   if (batch->output_count == 0) return;
   if (step->selects_outputs)
-    device->kernels->select_outputs(device, batch, collective->terms, f->hidden,
+    device->kernels->select_outputs(device, batch, collective->partial_sums, f->hidden,
                                     f->config.hidden_size);
-  sample(f, step, step->selects_outputs ? collective->terms : f->hidden);
+  sample(f, step, step->selects_outputs ? collective->partial_sums : f->hidden);
 }

@@ -113,7 +113,7 @@ struct rank *rank_load(struct device *device, const struct rank_options *options
   struct footprint_basis basis = basis_of(device, options);
   rank->footprint = footprint_of(&basis, &f->shard);
   struct kernel_limits limits = {.token_count = options->limits.token_count,
-                                 .single_count = options->limits.slot_count,
+                                 .decode_count = options->limits.slot_count,
                                  .output_count = options->limits.output_count,
                                  .hidden_size = f->config.hidden_size,
                                  .ffn_width = f->shard.ffn_width,

@@ -146,7 +146,8 @@ static bool has_pages_for(const struct scheduler *scheduler, const struct step_p
 // no room for it, and so for none behind it.
 static bool admit(struct scheduler *scheduler, struct step_plan *plan, struct sequence *sequence) {
   if ((int)scheduler->free_slots.count == scheduler->deferred_count) return false;
-  if (sequence->outputs_in_flight || plan->marks.count >= SCHEDULER_ENOUGH_MARKS) return false;
+  if (sequence->outputs_in_flight || plan->penalties.count >= SCHEDULER_ENOUGH_PENALTIES)
+    return false;
   sequence_reuse_pages(sequence, scheduler->pool);
   bool is_deferred = scheduler->reuses_prefixes && must_defer(scheduler, sequence);
   if (is_deferred || !has_pages_for(scheduler, plan, sequence)) {

@@ -14,9 +14,9 @@
 #include "worker/request/request.h"
 #include "worker/step/step.h"
 
-// A plan with so many marks admits nobody else, or a crowd with long lists of biases could make
+// A plan with so many penalties admits nobody else, or a crowd with long lists of biases could make
 // one that is too large to send.
-enum { SCHEDULER_ENOUGH_MARKS = 1 << 20 };
+enum { SCHEDULER_ENOUGH_PENALTIES = 1 << 20 };
 
 struct scheduler_load {
   int running_count, waiting_count;

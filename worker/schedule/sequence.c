@@ -91,35 +91,37 @@ void sequence_release_pages(struct sequence *sequence, struct kv_pool *pool) {
   sequence->prefix = (struct kv_prefix){.salt = sequence->request->cache_salt};
 }
 
-static void add_marks(struct step_plan *plan, enum step_mark_kind kind, const int32_t *ids,
-                      size_t count) {
-  for (size_t i = 0; i < count; i++) array_push(&plan->marks, (struct step_mark){ids[i], kind, 0});
+static void add_penalties(struct step_plan *plan, enum penalty_kind kind, const int32_t *ids,
+                          size_t count) {
+  for (size_t i = 0; i < count; i++)
+    array_push(&plan->penalties, (struct penalty_fact){ids[i], kind, 0});
 }
 
 void sequence_plan_admission(const struct sequence *sequence, struct step_plan *plan) {
   const struct request *request = sequence->request;
   const struct sampling *sampling = &request->sampling;
-  size_t first_mark = plan->marks.count;
+  size_t first_penalty = plan->penalties.count;
   bool penalises = sampling->repetition_penalty != 1 || sampling->frequency_penalty != 0 ||
                    sampling->presence_penalty != 0;
   for (size_t i = 0; i < request->biases.count; i++) {
     struct token_bias bias = request->biases.items[i];
-    array_push(&plan->marks, (struct step_mark){bias.id, MARK_BIAS, bias.bias});
+    array_push(&plan->penalties, (struct penalty_fact){bias.id, PENALTY_BIAS, bias.bias});
   }
   if (sampling->repetition_penalty != 1)
-    add_marks(plan, MARK_IN_PROMPT, request->prompt.items, request->prompt.count);
+    add_penalties(plan, PENALTY_IN_PROMPT, request->prompt.items, request->prompt.count);
   if (penalises)
-    add_marks(plan, MARK_GENERATED, sequence->tokens.items + request->prompt.count,
-              sequence->tokens.count - request->prompt.count);
+    add_penalties(plan, PENALTY_GENERATED, sequence->tokens.items + request->prompt.count,
+                  sequence->tokens.count - request->prompt.count);
   if (request->min_tokens > 0) {
-    add_marks(plan, MARK_STOPS, request->eos_ids.items, request->eos_ids.count);
-    add_marks(plan, MARK_STOPS, request->stop_ids.items, request->stop_ids.count);
+    add_penalties(plan, PENALTY_STOPS, request->eos_ids.items, request->eos_ids.count);
+    add_penalties(plan, PENALTY_STOPS, request->stop_ids.items, request->stop_ids.count);
   }
-  int mark_count = (int)(plan->marks.count - first_mark);
-  array_push(&plan->admissions, (struct step_admission){.sampling = *sampling,
-                                                        .slot = sequence->slot,
-                                                        .uses_marks = penalises || mark_count > 0,
-                                                        .mark_count = mark_count});
+  int penalty_count = (int)(plan->penalties.count - first_penalty);
+  array_push(&plan->admissions,
+             (struct step_admission){.sampling = *sampling,
+                                     .slot = sequence->slot,
+                                     .has_penalties = penalises || penalty_count > 0,
+                                     .penalty_count = penalty_count});
 }
 
 // Adds the output that yields `position`, if that is wanted.

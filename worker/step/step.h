@@ -21,14 +21,14 @@ struct step_limits {
 struct step_admission {
   struct sampling sampling;
   int32_t slot;
-  int32_t uses_marks;
-  int32_t mark_count; // Its next entries in the plan's marks.
+  int32_t has_penalties;
+  int32_t penalty_count; // Its next entries in the plan's penalties.
 };
 
-enum step_mark_kind { MARK_BIAS, MARK_IN_PROMPT, MARK_GENERATED, MARK_STOPS };
+enum penalty_kind { PENALTY_BIAS, PENALTY_IN_PROMPT, PENALTY_GENERATED, PENALTY_STOPS };
 
-// One fact towards a token_mark.
-struct step_mark {
+// One fact towards a penalty_state.
+struct penalty_fact {
   int32_t id, kind;
   float bias;
 };
@@ -52,15 +52,17 @@ struct step_plan {
   int graph_size;      // The batch bucket whose graph to replay, or 0 to run eagerly.
   bool gathers_logits; // Which tail of the sampler runs.
   struct ARRAY_OF(struct step_admission) admissions;
-  struct ARRAY_OF(struct step_mark) marks;
+  struct ARRAY_OF(struct penalty_fact) penalties;
   struct ARRAY_OF(struct step_row) rows;
   struct token_ids tokens; // NO_TOKEN is the slot's last sampled token, still on the device.
   struct ARRAY_OF(int32_t) pages;
   struct ARRAY_OF(struct step_output) outputs;
 };
 
-// Calls X with the name of each of a plan's arrays.
-#define STEP_PLAN_ARRAYS(X) X(admissions) X(marks) X(rows) X(tokens) X(pages) X(outputs)
+// Calls X with the name of each of a plan's arrays, and that of its field in control.proto.
+#define STEP_PLAN_ARRAYS(X)                                                                        \
+  X(admissions, admissions)                                                                        \
+  X(penalties, marks) X(rows, rows) X(tokens, tokens) X(pages, pages) X(outputs, outputs)
 
 // What every rank does next. Only the scheduler decides it.
 struct step_order {

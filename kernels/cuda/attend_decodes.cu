@@ -1,25 +1,25 @@
 // Decode attention, with the new token's rotation and its write to the cache, in one kernel.
 //
-// A block takes one KV head and one span of a sequence, and reads each of its bytes once for the
+// A block takes one KV head and one split of a sequence, and reads each of its bytes once for the
 // head's whole group of queries. Its warps take turns over the pages, each through a ring of its
 // own, which they start to fill before the previous kernel has ended. The warps' results are
-// merged in the block, and the spans' by whichever block finishes last.
+// merged in the block, and the splits' by whichever block finishes last.
 #include "kernels/cuda/attend.cuh"
 
-constexpr int MAX_THREADS = SPAN_WARPS_PER_SM * WARP;
+constexpr int MAX_THREADS = SPLIT_WARPS_PER_SM * WARP;
 
 // Shared memory holds one of these for each warp, and then the block's workspace.
 template <typename T, int HEAD> union alignas(16) warp_space {
-  kv_tile<T, HEAD, PAGE_TOKENS> pages[SPAN_STAGES];
-  float records[SPAN_MAX_HEADS][HEAD + SPAN_RECORD_EXTRA];
+  kv_tile<T, HEAD, PAGE_TOKENS> pages[SPLIT_STAGES];
+  float records[SPLIT_MAX_HEADS][HEAD + SPLIT_RECORD_EXTRA];
 };
 
 template <typename T, int HEAD> struct alignas(16) workspace {
-  T heads[SPAN_MAX_HEADS + 2][padded(HEAD)]; // The queries, then the new key and value.
+  T heads[SPLIT_MAX_HEADS + 2][padded(HEAD)]; // The queries, then the new key and value.
   rotation rotations[HEAD / 2];
 };
 
-constexpr int NEW_KEY = SPAN_MAX_HEADS;
+constexpr int NEW_KEY = SPLIT_MAX_HEADS;
 
 // What a block works on.
 struct task {
@@ -79,7 +79,7 @@ __device__ static void store_new(const workspace<T, HEAD> &space, kv_tile<T, HEA
 }
 
 template <int HEAD>
-__device__ static void spill_records(float (*records)[HEAD + SPAN_RECORD_EXTRA],
+__device__ static void spill_records(float (*records)[HEAD + SPLIT_RECORD_EXTRA],
                                      const queries<HEAD> &q, int head_count) {
 #pragma unroll
   for (int r = 0; r < 2; r++) {
@@ -98,7 +98,7 @@ __device__ static void spill_records(float (*records)[HEAD + SPAN_RECORD_EXTRA],
 template <typename T, int HEAD>
 __device__ static void merge_records(const float *records, int count, size_t stride, float *merged,
                                      const attention &op, task task) {
-  constexpr int RECORD = HEAD + SPAN_RECORD_EXTRA;
+  constexpr int RECORD = HEAD + SPLIT_RECORD_EXTRA;
   for (int i = threadIdx.x; i < task.head_count * HEAD / 4; i += blockDim.x) {
     int head = i / (HEAD / 4), column = i % (HEAD / 4) * 4;
     float4 total = {};
@@ -128,8 +128,8 @@ __device__ static void merge_records(const float *records, int count, size_t str
 
 template <typename T, int HEAD>
 __global__ __launch_bounds__(MAX_THREADS, 1) static void attend_kernel(batch batch, attention op,
-                                                                       const span *spans,
-                                                                       float *span_records,
+                                                                       const split *splits,
+                                                                       float *split_records,
                                                                        unsigned *arrivals) {
   extern __shared__ uint4 shared[];
   auto *of_warp = (warp_space<T, HEAD> *)shared;
@@ -138,24 +138,25 @@ __global__ __launch_bounds__(MAX_THREADS, 1) static void attend_kernel(batch bat
   release_next();
   // While weights stream a load takes microseconds, so the way to the pages is only two loads long.
   T *cache = (T *)kv_layer(&batch, &op);
-  span span = spans[blockIdx.y];
-  if (span.token < 0) return;
+  split split = splits[blockIdx.y];
+  if (split.token < 0) return;
 
   int kv_head = blockIdx.x, group_start = kv_head * op.group_size - op.group_offset;
-  task task = {span.token, kv_head, max(group_start, 0)};
+  task task = {split.token, kv_head, max(group_start, 0)};
   task.head_count = min(group_start + op.group_size, op.head_count) - task.first_head;
 
-  int first = first_visible(&op, span.position), new_page = span.position / PAGE_TOKENS;
-  int seen_pages = span.slot == NO_SLOT ? 0 : new_page + 1 - first / PAGE_TOKENS;
-  int first_page = first / PAGE_TOKENS + seen_pages * span.part / span.part_count + warp_index();
-  int end_page = first / PAGE_TOKENS + seen_pages * (span.part + 1) / span.part_count;
-  page_ids ids = {page_table_of(&batch, span.slot), first_page, end_page};
+  int first = first_visible(&op, split.position), new_page = split.position / PAGE_TOKENS;
+  int seen_pages = split.slot == NO_SLOT ? 0 : new_page + 1 - first / PAGE_TOKENS;
+  int first_page = first / PAGE_TOKENS + seen_pages * split.part / split.part_count + warp_index();
+  int end_page = first / PAGE_TOKENS + seen_pages * (split.part + 1) / split.part_count;
+  page_ids ids = {page_table_of(&batch, split.slot), first_page, end_page};
   ids.look_ahead();
   int new_page_id = seen_pages ? ids.table[new_page] : 0;
-  rotation turn = batch.rotations[span.token * (HEAD / 2) + threadIdx.x % (HEAD / 2)];
+  rotation turn = batch.rotations[split.token * (HEAD / 2) + threadIdx.x % (HEAD / 2)];
 
   auto copy_next_page = [&](int stage) {
-    int page = first_page + ids.turn * warp_count(), old_count = span.position - page * PAGE_TOKENS;
+    int page = first_page + ids.turn * warp_count(),
+        old_count = split.position - page * PAGE_TOKENS;
     const T *from = cache + kv_page_offset(&op, ids.next(), kv_head);
     if (page < end_page) {
       own.pages[stage].keys.template copy_page<READ_ONCE>(0, from, old_count);
@@ -164,7 +165,7 @@ __global__ __launch_bounds__(MAX_THREADS, 1) static void attend_kernel(batch bat
     }
     commit_copies();
   };
-  for (int stage = 0; stage < SPAN_STAGES; stage++) copy_next_page(stage);
+  for (int stage = 0; stage < SPLIT_STAGES; stage++) copy_next_page(stage);
   if (threadIdx.x < HEAD / 2) space.rotations[threadIdx.x] = turn;
   await_previous();
   load_heads(space, op, task);
@@ -174,44 +175,45 @@ __global__ __launch_bounds__(MAX_THREADS, 1) static void attend_kernel(batch bat
   q.load(space.heads[min(lane_index() / 4, task.head_count - 1)],
          space.heads[min(lane_index() / 4 + 8, task.head_count - 1)]);
   q.first[0] = q.first[1] = first;
-  q.last[0] = q.last[1] = span.position;
+  q.last[0] = q.last[1] = split.position;
   for (int page = first_page, stage = 0; page < end_page; page += warp_count()) {
-    await_copies<SPAN_STAGES - 1>();
+    await_copies<SPLIT_STAGES - 1>();
     __syncwarp();
     if (page == new_page)
       store_new(space, own.pages[stage], cache + kv_page_offset(&op, new_page_id, kv_head),
-                span.position % PAGE_TOKENS);
+                split.position % PAGE_TOKENS);
     attend_tile(q, own.pages[stage], page * PAGE_TOKENS, true);
     __syncwarp();
     copy_next_page(stage);
-    stage = (stage + 1) % SPAN_STAGES;
+    stage = (stage + 1) % SPLIT_STAGES;
   }
 
   spill_records(own.records, q, task.head_count);
   __syncthreads();
-  size_t span_floats = (size_t)op.head_count * (HEAD + SPAN_RECORD_EXTRA);
-  int first_span = blockIdx.y - span.part;
+  size_t split_floats = (size_t)op.head_count * (HEAD + SPLIT_RECORD_EXTRA);
+  int first_split = blockIdx.y - split.part;
   float *parts =
-      span_records + first_span * span_floats + task.first_head * (HEAD + SPAN_RECORD_EXTRA);
+      split_records + first_split * split_floats + task.first_head * (HEAD + SPLIT_RECORD_EXTRA);
   merge_records<T, HEAD>(of_warp[0].records[0], warp_count(), sizeof own / sizeof(float),
-                         span.part_count > 1 ? parts + span.part * span_floats : nullptr, op, task);
-  if (span.part_count > 1 &&
-      arrive_last(arrivals + first_span * op.kv_head_count + kv_head, span.part_count))
-    merge_records<T, HEAD>(parts, span.part_count, span_floats, nullptr, op, task);
+                         split.part_count > 1 ? parts + split.part * split_floats : nullptr, op,
+                         task);
+  if (split.part_count > 1 &&
+      arrive_last(arrivals + first_split * op.kv_head_count + kv_head, split.part_count))
+    merge_records<T, HEAD>(parts, split.part_count, split_floats, nullptr, op, task);
 }
 
 template <int HEAD>
 static void launch_head(cuda_device *cuda, const batch *batch, const attention *op) {
   constexpr size_t BLOCK_BYTES = sizeof(workspace<__half, HEAD>);
   constexpr size_t WARP_BYTES = sizeof(warp_space<__half, HEAD>);
-  span_grid spans = cuda_span_grid(cuda, batch->single_count);
-  int warps = min(spans.warp_count, (int)((cuda->block_shared_bytes - BLOCK_BYTES) / WARP_BYTES));
-  dim3 grid(op->kv_head_count, batch->single_count + spans.spare_count);
+  split_grid splits = cuda_split_grid(cuda, batch->decode_count);
+  int warps = min(splits.warp_count, (int)((cuda->block_shared_bytes - BLOCK_BYTES) / WARP_BYTES));
+  dim3 grid(op->kv_head_count, batch->decode_count + splits.spare_count);
   WITH_ACTIVATION_TYPE(cuda, launch<attend_kernel<T, HEAD>>(
                                  cuda, grid, warps * WARP, warps * WARP_BYTES + BLOCK_BYTES, *batch,
-                                 *op, cuda->spans, cuda->span_records, cuda->span_arrivals));
+                                 *op, cuda->splits, cuda->split_records, cuda->split_arrivals));
 }
 
-void cuda_attend_singles(cuda_device *cuda, const batch *batch, const attention *op) {
+void cuda_attend_decodes(cuda_device *cuda, const batch *batch, const attention *op) {
   (op->head_size == 64 ? launch_head<64> : launch_head<128>)(cuda, batch, op);
 }

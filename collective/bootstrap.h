@@ -5,7 +5,7 @@
 
 #include "worker/base/error.h"
 
-struct transport {
+struct bootstrap {
   void *context;
   int rank, rank_count;
   // Rank 0 gets every rank's `own` in `all`, in order. The others may pass NULL.
@@ -14,10 +14,10 @@ struct transport {
 };
 
 // Every rank gets every rank's `own`, in order, and frees that.
-void *transport_share(const struct transport *ranks, const void *own, size_t bytes);
+void *bootstrap_share(const struct bootstrap *ranks, const void *own, size_t bytes);
 
 // Whether `holds` is true on every rank.
-bool transport_all(const struct transport *ranks, bool holds);
+bool bootstrap_all(const struct bootstrap *ranks, bool holds);
 
 // The same. If it is not, `why_not` becomes that of the first rank where it is false.
-bool transport_agree(const struct transport *ranks, bool holds, struct error *why_not);
+bool bootstrap_agree(const struct bootstrap *ranks, bool holds, struct error *why_not);
