@@ -6,7 +6,7 @@
 #include "worker/base/memory.h"
 
 // Sizes go down by this factor, to one piece of 16 bytes.
-enum { SIZE_FACTOR = 8, PIECE_VALUES = 8 };
+enum { SIZE_FACTOR = 8, LEAST_COUNT = 8 };
 // A decode step's messages are no larger, and these are repeated. A prompt's are tried once.
 #define MAX_REPEATED_BYTES (4 * MIB)
 // Rounds stop early where they are slow, as between ranks that take turns on one GPU.
@@ -59,7 +59,7 @@ static void queue_pass(void *context) {
       MIN(room_bytes / collective->ranks.rank_count, collective->max_part_bytes) / sizeof(uint32_t);
   if (part_words) queue_check(proof, true, part_words);
   for (size_t count = MIN(room_bytes, collective->max_sum_bytes) / value_bytes; count;
-       count = count / SIZE_FACTOR / PIECE_VALUES * PIECE_VALUES)
+       count = count / SIZE_FACTOR / LEAST_COUNT * LEAST_COUNT)
     queue_check(proof, false, count);
   if (part_words) queue_check(proof, true, MIN(part_words, sizeof(struct candidate) / 4));
 }

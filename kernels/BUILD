@@ -9,19 +9,17 @@ package(default_visibility = [
 
 cc_library(
     name = "kernels",
-    srcs = glob(["cpu/*.c"]) + if_cuda(
-        [
-            "cuda/cublas.c",
-            "cuda/device.c",
-            "cuda/dispatch.c",
-            ":cuda_objects",
-        ],
+    srcs = glob([
+        "*.c",
+        "cpu/*.c",
+    ]) + if_cuda(
+        glob(
+            ["cuda/**/*.c"],
+            exclude = ["cuda/absent.c"],
+        ) + [":cuda_objects"],
         ["cuda/absent.c"],
     ),
-    hdrs = glob(["*.h"]) + [
-        "cpu/cpu.h",
-        "cuda/cuda.h",
-    ],
+    hdrs = glob(["**/*.h"]),
     linkstatic = True,
     deps = ["//worker/base"] + if_cuda(["@cuda//:cublas_lt"]),
 )
@@ -30,14 +28,14 @@ filegroup(
     name = "cuda_headers",
     srcs = glob([
         "*.h",
-        "cuda/*.cuh",
-        "cuda/*.h",
+        "cuda/**/*.cuh",
+        "cuda/**/*.h",
     ]) + ["//worker/base:device_headers"],
 )
 
 cuda_objects(
     name = "cuda_objects",
-    srcs = glob(["cuda/*.cu"]),
+    srcs = glob(["cuda/**/*.cu"]),
     hdrs = [":cuda_headers"],
     tags = ["manual"],
     visibility = ["//visibility:private"],

@@ -60,8 +60,8 @@ __global__ static void embed_kernel(batch batch, embedding op, split *splits, sp
 
 void cuda_embed(device *device, const batch *batch, const embedding *op) {
   cuda_device *cuda = cuda_of(device);
-  launch<embed_kernel>(cuda, batch->token_count + 1, THREADS, 0, *batch, *op, cuda->splits,
-                       cuda_split_grid(cuda, batch->decode_count));
+  launch<embed_kernel>(cuda, batch->token_count + 1, THREADS, 0, *batch, *op,
+                       cuda->scratch.attend.splits, cuda_split_grid(cuda, batch->decode_count));
   // Later kernels read what this one prepares before they await their predecessor.
   cuda->next_may_overlap = false;
 }

@@ -89,9 +89,10 @@ static int run_rank(struct bootstrap ranks) {
   if (!peer) fatal("%s", error.message);
   peer->trust(peer);
   sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm, .sa_flags = SA_RESTART}, NULL);
+  struct allotter allotter = allotter_of(device);
   struct graph_work work = {
       .collective = peer,
-      .probe = {.counts = cuda_allocate_zeros(device, sizeof(struct probe_counts)),
+      .probe = {.counts = allot_zeros(&allotter, sizeof(struct probe_counts)),
                 .partial_sums = peer->partial_sums,
                 .residual = device->allocate(device, MAX_COUNT * sizeof(uint16_t)),
                 .rank = ranks.rank,

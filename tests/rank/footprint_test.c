@@ -62,9 +62,8 @@ static void every_allocation_is_counted(void **state) {
       allocated_bytes = 0;
       allocate_rank(shard, basis.limits);
       struct footprint bytes = footprint_of(&basis, &shard);
-      uint64_t checksum_bytes = sizeof(uint32_t);
       assert_int_equal(bytes.weight_bytes + bytes.buffer_bytes + PAGES * bytes.page_bytes,
-                       allocated_bytes - checksum_bytes);
+                       allocated_bytes);
     }
 }
 

@@ -27,52 +27,30 @@ static size_t input_bytes(const struct step_limits *limits) {
          limits->page_count * sizeof(struct page_update);
 }
 
-// The bytes of what sequences keep between steps.
-struct state_sizes {
-  size_t page_tables, sampled_ids, penalties;
-};
-
-static struct state_sizes state_sizes(const struct step_limits *limits, int vocab_size) {
-  size_t slots = (size_t)limits->slot_count;
-  return (struct state_sizes){.page_tables = slots * limits->pages_per_slot * sizeof(int32_t),
-                              .sampled_ids = slots * sizeof(int32_t),
-                              .penalties = slots * vocab_size * sizeof(struct penalty_state)};
-}
-
-uint64_t feeder_device_bytes(const struct step_limits *limits, int vocab_size) {
-  struct state_sizes sizes = state_sizes(limits, vocab_size);
-  return input_bytes(limits) + sizes.page_tables + sizes.sampled_ids + sizes.penalties;
-}
-
-bool feeder_init(struct feeder *feeder, struct device *device, struct step_limits limits,
+void feeder_init(struct feeder *feeder, struct allotter *allotter, struct step_limits limits,
                  int vocab_size) {
   size_t slots = (size_t)limits.slot_count;
-  *feeder = (struct feeder){.device = device,
+  *feeder = (struct feeder){.device = allotter->device,
                             .limits = limits,
-                            .input = device->allocate(device, input_bytes(&limits)),
+                            .input = allot(allotter, input_bytes(&limits)),
                             .slots = NEW(struct step_admission, slots),
                             .slot_penalties = NEW(struct penalty_state, vocab_size),
                             .first_token_of_row = NEW(int, slots)};
-  if (!feeder->input) return false;
-  for (int i = 0; i < STEPS_IN_FLIGHT; i++) {
-    feeder->staging[i] = device->allocate_pinned(device, input_bytes(&limits));
-    if (!feeder->staging[i]) return false;
-  }
-  struct input input = input_in(feeder->input, &limits);
-  struct state_sizes sizes = state_sizes(&limits, vocab_size);
+  for (int i = 0; i < STEPS_IN_FLIGHT; i++)
+    feeder->staging[i] = allot_pinned(allotter, input_bytes(&limits));
+  struct input input = feeder->input ? input_in(feeder->input, &limits) : (struct input){0};
   feeder->batch = (struct batch){
       .header = input.header,
       .tokens = input.tokens,
       .chunks = input.chunks,
       .outputs = input.outputs,
       .output_tokens = input.output_tokens,
-      .page_tables = device->allocate(device, sizes.page_tables),
-      .sampled_ids = device->allocate(device, sizes.sampled_ids),
-      .penalties = device->allocate(device, sizes.penalties),
+      .page_tables = allot(allotter, slots * limits.pages_per_slot * sizeof(int32_t)),
+      .sampled_ids = allot(allotter, slots * sizeof(int32_t)),
+      .penalties = allot(allotter, slots * vocab_size * sizeof(struct penalty_state)),
       .pages_per_slot = limits.pages_per_slot,
       .vocab_size = vocab_size,
   };
-  return feeder->batch.page_tables && feeder->batch.sampled_ids && feeder->batch.penalties;
 }
 
 void feeder_free(struct feeder *feeder) {

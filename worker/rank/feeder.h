@@ -2,6 +2,7 @@
 // keeps what sequences have there between steps.
 #pragma once
 
+#include "kernels/allotter.h"
 #include "kernels/kernels.h"
 #include "worker/step/step.h"
 
@@ -18,11 +19,8 @@ struct feeder {
   int64_t kv_layer_bytes;
 };
 
-// What feeder_init allocates on the device.
-uint64_t feeder_device_bytes(const struct step_limits *limits, int vocab_size);
-
-// The batch's rotations and results are the caller's to set. False if memory is short.
-bool feeder_init(struct feeder *feeder, struct device *device, struct step_limits limits,
+// The batch's rotations and results are the caller's to set.
+void feeder_init(struct feeder *feeder, struct allotter *allotter, struct step_limits limits,
                  int vocab_size);
 void feeder_free(struct feeder *feeder);
 

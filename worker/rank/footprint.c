@@ -1,6 +1,7 @@
 #include "worker/rank/footprint.h"
 
-#include "worker/rank/feeder.h"
+#include "kernels/cuda/scratch.h"
+#include "worker/rank/buffers.h"
 
 // What no arithmetic gives. tests/gpu/plan_test.py prints how far these are from a GPU's truth.
 #define CUDA_CONTEXT_BYTES (520 * MIB)
@@ -9,50 +10,33 @@
 #define GRAPH_LAYER_BYTES (MIB / 32) // For each layer in each graph.
 #define CPU_CONTEXT_BYTES (8 * MIB)  // Threads and connections, beyond the program itself.
 
-// Of the CUDA back end's scratch, whose headers a build without CUDA cannot read.
-#define CUBLAS_WORKSPACE_BYTES (32 * MIB)
-enum { SAMPLER_OUTPUT_BYTES = 11 << 10, SPARE_SPAN_BLOCKS = 264 };
+enum { ASSUMED_SM_COUNT = 132 }; // An H100's. It bears on a few MiB.
 
-// One value for each token of a full step.
-static size_t column_bytes(const struct footprint_basis *basis) {
-  return (size_t)basis->limits.token_count * dtype_bytes(basis->precision.activations);
+static struct allotter counter_for(const struct footprint_basis *basis) {
+  return (struct allotter){.value_bytes = dtype_bytes(basis->precision.activations)};
 }
 
-struct buffer_sizes footprint_buffers(const struct footprint_basis *basis,
-                                      const struct shard *shard) {
-  size_t column = column_bytes(basis), head_size = (size_t)basis->config->head_size;
-  size_t all_outputs = (size_t)shard->rank_count * basis->limits.output_count;
-  return (struct buffer_sizes){
-      .hidden = column * basis->config->hidden_size,
-      .qkv = column * head_size * (shard->heads.count + 2 * shard->kv_heads.count),
-      .attended = column * head_size * shard->heads.count,
-      .gated = column * shard->ffn_width,
-      .logits = all_outputs * shard->vocab_width * sizeof(float),
-      .candidates = all_outputs * sizeof(struct candidate),
-      .rotations = basis->limits.token_count * head_size / 2 * sizeof(struct rotation)};
+static uint64_t buffer_bytes(const struct footprint_basis *basis, struct forward *forward) {
+  struct allotter counter = counter_for(basis);
+  struct feeder feeder;
+  buffers_allot(&counter, basis->limits, forward, &feeder);
+  feeder_free(&feeder);
+  allot_activations(&counter, basis->limits.token_count,
+                    basis->config->hidden_size); // Partial sums.
+  return counter.bytes;
 }
 
-static uint64_t buffer_bytes(const struct footprint_basis *basis, const struct shard *shard) {
-  struct buffer_sizes sizes = footprint_buffers(basis, shard);
-  uint64_t partial_sums = sizes.hidden,
-           results = basis->limits.output_count * sizeof(struct token_result);
-  return sizes.hidden + sizes.qkv + sizes.attended + sizes.gated + sizes.logits + sizes.candidates +
-         sizes.rotations + partial_sums + results + sizeof basis->config->rope_frequencies +
-         feeder_device_bytes(&basis->limits, basis->config->vocab_size);
-}
-
-static uint64_t scratch_bytes(const struct footprint_basis *basis, const struct shard *shard) {
-  struct buffer_sizes sizes = footprint_buffers(basis, shard);
-  uint64_t normed = sizes.hidden;
-  if (basis->kind == DEVICE_CPU) {
-    uint64_t gathered = shard->rank == 0 ? shard->rank_count * sizes.hidden : 0;
-    return normed + (shard->rank_count > 1 ? gathered : 0);
-  }
-  uint64_t ungated = 2 * sizes.gated;
-  uint64_t spans = basis->limits.slot_count + CEIL_DIV(SPARE_SPAN_BLOCKS, shard->kv_heads.count);
-  uint64_t span_records = spans * shard->heads.count * basis->config->head_size * sizeof(float);
-  uint64_t samplers = (uint64_t)basis->limits.output_count * SAMPLER_OUTPUT_BYTES;
-  return normed + ungated + span_records + samplers + CUBLAS_WORKSPACE_BYTES;
+static uint64_t scratch_bytes(const struct footprint_basis *basis, const struct forward *forward) {
+  struct allotter counter = counter_for(basis);
+  struct kernel_limits limits = buffers_kernel_limits(basis->limits, forward);
+  const struct shard *shard = &forward->shard;
+  // The CPU's grows on first use: a normed input, and on rank 0 every rank's partial sums.
+  int cpu_copies = 1 + (shard->rank == 0 && shard->rank_count > 1 ? shard->rank_count : 0);
+  if (basis->kind == DEVICE_CUDA)
+    cuda_scratch_allot(&counter, &limits, ASSUMED_SM_COUNT);
+  else
+    allot_activations(&counter, limits.token_count, cpu_copies * limits.hidden_size);
+  return counter.bytes;
 }
 
 static uint64_t library_bytes(const struct footprint_basis *basis, const struct shard *shard) {
@@ -66,10 +50,11 @@ static uint64_t library_bytes(const struct footprint_basis *basis, const struct 
 
 struct footprint footprint_of(const struct footprint_basis *basis, const struct shard *shard) {
   const struct model_config *config = basis->config;
+  struct forward forward = {.config = *config, .shard = *shard};
   return (struct footprint){
       .weight_bytes = weights_bytes(config, shard, basis->precision),
-      .buffer_bytes = buffer_bytes(basis, shard),
-      .scratch_bytes = scratch_bytes(basis, shard),
+      .buffer_bytes = buffer_bytes(basis, &forward),
+      .scratch_bytes = scratch_bytes(basis, &forward),
       .context_bytes = basis->kind == DEVICE_CUDA ? CUDA_CONTEXT_BYTES
                                                   : basis->program_bytes + CPU_CONTEXT_BYTES,
       .library_bytes = library_bytes(basis, shard),

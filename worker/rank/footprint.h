@@ -15,14 +15,9 @@ struct footprint_basis {
   uint64_t program_bytes;
 };
 
-// The bytes of each buffer that a step passes through, as struct forward describes them.
-struct buffer_sizes {
-  size_t hidden, qkv, attended, gated, logits, candidates, rotations;
-};
-
 struct footprint {
   uint64_t weight_bytes;
-  uint64_t buffer_bytes;  // Those above, the feeder's, and the partial sums.
+  uint64_t buffer_bytes;  // Those of buffers.h, and the partial sums.
   uint64_t scratch_bytes; // The back end's own.
   uint64_t context_bytes; // An estimate of what is taken once the device is open.
   uint64_t library_bytes; // An estimate of what libraries and graphs take later.
@@ -36,8 +31,6 @@ static inline uint64_t footprint_headroom_bytes(enum device_kind kind) {
   return (kind == DEVICE_CUDA ? 768 : 128) * MIB;
 }
 
-struct buffer_sizes footprint_buffers(const struct footprint_basis *basis,
-                                      const struct shard *shard);
 struct footprint footprint_of(const struct footprint_basis *basis, const struct shard *shard);
 
 // All that the rank takes with a cache of `page_count` pages.

@@ -1,18 +1,11 @@
 #include "worker/rank/rank.h"
 
 #include "worker/base/clock.h"
-#include "worker/rank/feeder.h"
+#include "worker/rank/buffers.h"
 #include "worker/rank/footprint.h"
-#include "worker/rank/forward.h"
 #include "worker/rank/watchdog.h"
 
 _Static_assert((int)STEPS_IN_FLIGHT <= (int)DEVICE_FENCES, "each step in flight needs a fence");
-
-// What comes back from the device after a step.
-struct readback {
-  uint32_t checksum;
-  struct token_result results[];
-};
 
 struct graph_pair {
   struct device_graph *by_tail[2]; // Indexed by gathers_logits.
@@ -33,10 +26,6 @@ struct rank {
   uint64_t launched_steps;
   struct rank_counters counters;
 };
-
-static size_t readback_bytes(int output_count) {
-  return sizeof(struct readback) + output_count * sizeof(struct token_result);
-}
 
 static struct footprint_basis basis_of(const struct device *device,
                                        const struct rank_options *options) {
@@ -69,37 +58,17 @@ bool rank_check_fit(struct device *device, const struct rank_options *options,
   return false;
 }
 
-static void *allocate(struct device *device, size_t bytes, bool *enough) {
-  void *memory = device->allocate(device, bytes);
-  *enough &= memory != NULL;
-  return memory;
-}
-
-static bool allocate_buffers(struct rank *rank, struct buffer_sizes sizes) {
+static bool allocate_buffers(struct rank *rank, struct error *error) {
   struct forward *f = &rank->forward;
-  struct device *device = f->device;
-  const struct step_limits *limits = &rank->options.limits;
-  bool enough = feeder_init(&rank->feeder, device, *limits, f->config.vocab_size);
-  f->rope_frequencies = allocate(device, sizeof f->config.rope_frequencies, &enough);
-  f->hidden = allocate(device, sizes.hidden, &enough);
-  f->qkv = allocate(device, sizes.qkv, &enough);
-  f->attended = allocate(device, sizes.attended, &enough);
-  f->gated = allocate(device, sizes.gated, &enough);
-  f->logits = allocate(device, sizes.logits, &enough);
-  f->candidates = allocate(device, sizes.candidates, &enough);
-  rank->feeder.batch.rotations = allocate(device, sizes.rotations, &enough);
-  rank->readback = allocate(device, readback_bytes(limits->output_count), &enough);
-  for (int i = 0; i < STEPS_IN_FLIGHT; i++) {
-    rank->flights[i].readback =
-        device->allocate_pinned(device, readback_bytes(limits->output_count));
-    enough &= rank->flights[i].readback != NULL;
-  }
-  if (!enough) return false;
-
-  f->checksum = &rank->readback->checksum;
-  rank->feeder.batch.results = rank->readback->results;
-  device->copy(device, f->rope_frequencies, f->config.rope_frequencies,
-               sizeof f->config.rope_frequencies);
+  struct step_limits limits = rank->options.limits;
+  struct allotter allotter = allotter_of(f->device);
+  rank->readback = buffers_allot(&allotter, limits, f, &rank->feeder);
+  for (int i = 0; i < STEPS_IN_FLIGHT; i++)
+    rank->flights[i].readback = allot_pinned(&allotter, readback_bytes(limits.output_count));
+  if (allotter.is_short)
+    return error_failure(error, "%s has too little memory; lower --max-batch", f->device->name);
+  f->device->copy(f->device, f->rope_frequencies, f->config.rope_frequencies,
+                  sizeof f->config.rope_frequencies);
   return true;
 }
 
@@ -112,17 +81,8 @@ struct rank *rank_load(struct device *device, const struct rank_options *options
   rank->options.config = &f->config;
   struct footprint_basis basis = basis_of(device, options);
   rank->footprint = footprint_of(&basis, &f->shard);
-  struct kernel_limits limits = {.token_count = options->limits.token_count,
-                                 .decode_count = options->limits.slot_count,
-                                 .output_count = options->limits.output_count,
-                                 .hidden_size = f->config.hidden_size,
-                                 .ffn_width = f->shard.ffn_width,
-                                 .head_count = f->shard.heads.count,
-                                 .kv_head_count = f->shard.kv_heads.count,
-                                 .head_size = f->config.head_size};
-  if (device->kernels->reserve(device, &limits, error) &&
-      (allocate_buffers(rank, footprint_buffers(&basis, &f->shard)) ||
-       error_failure(error, "%s has too little memory; lower --max-batch", device->name)) &&
+  struct kernel_limits limits = buffers_kernel_limits(options->limits, f);
+  if (device->kernels->reserve(device, &limits, error) && allocate_buffers(rank, error) &&
       weights_load(&f->weights, &f->config, &f->shard, checkpoint, device, error))
     return rank;
   rank_free(rank);

@@ -5,9 +5,6 @@
 #include "kernels/cuda/cuda.h"
 #include "worker/base/array.h"
 
-// What cuBLAS asks for on Hopper. Without one of ours it would allocate inside the graph.
-#define WORKSPACE_BYTES (32 * MIB)
-
 #define CUBLAS_CHECK(call) cublas_check(call, #call)
 #define SET_ATTRIBUTE(setter, object, name, value)                                                 \
   CUBLAS_CHECK(setter(object, name, &(value), sizeof(value)))
@@ -35,7 +32,6 @@ struct product {
 struct cublas_state {
   cublasLtHandle_t handle;
   cublasLtMatmulPreference_t preference;
-  void *workspace;
   struct ARRAY_OF(struct choice) timed;
 };
 
@@ -44,14 +40,11 @@ static void cublas_check(cublasStatus_t status, const char *call) {
     fatal("cuBLASLt error: %s, in %s", cublasLtGetStatusString(status), call);
 }
 
-struct cublas_state *cublas_open(struct device *device) {
-  void *workspace = device->allocate(device, WORKSPACE_BYTES);
-  if (!workspace) return NULL;
+struct cublas_state *cublas_open(void) {
   struct cublas_state *state = NEW(struct cublas_state, 1);
-  state->workspace = workspace;
   CUBLAS_CHECK(cublasLtCreate(&state->handle));
   CUBLAS_CHECK(cublasLtMatmulPreferenceCreate(&state->preference));
-  uint64_t workspace_bytes = WORKSPACE_BYTES;
+  uint64_t workspace_bytes = CUBLAS_WORKSPACE_BYTES;
   uint32_t sums_in_fp32 = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
   SET_ATTRIBUTE(cublasLtMatmulPreferenceSetAttribute, state->preference,
                 CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes);
@@ -94,22 +87,23 @@ static void multiply(struct cuda_device *cuda, struct product *product,
   float one = 1, keep = op->finish == PROJECT_ADD ? 1 : 0;
   CUBLAS_CHECK(cublasLtMatmul(cuda->cublas->handle, &product->operation, &one, op->weight.values,
                               &product->weight, op->in, &product->in, &keep, op->out, &product->out,
-                              op->out, &product->out, algorithm, cuda->cublas->workspace,
-                              WORKSPACE_BYTES, cuda->stream));
+                              op->out, &product->out, algorithm, cuda->scratch.project.workspace,
+                              CUBLAS_WORKSPACE_BYTES, cuda->stream));
   cuda->next_may_overlap = true;
 }
 
 // In a step the weights come from memory, so each timing starts by reading other things into L2.
 static float time_ms(struct cuda_device *cuda, struct product *product,
                      const cublasLtMatmulAlgo_t *algorithm) {
+  const struct project_scratch *scratch = &cuda->scratch.project;
   cudaEvent_t start, end;
   CUDA_CHECK(cudaEventCreate(&start));
   CUDA_CHECK(cudaEventCreate(&end));
   float best_ms = INFINITY, elapsed_ms;
   for (int i = 0; i < TIMINGS; i++) {
-    cuda_checksum(&cuda->device, cuda->cublas->workspace, cuda->cublas->workspace, WORKSPACE_BYTES);
-    cuda_checksum(&cuda->device, cuda->cublas->workspace, cuda->ungated,
-                  MIN(cuda->ungated_bytes, 2 * WORKSPACE_BYTES));
+    cuda_checksum(&cuda->device, scratch->workspace, scratch->workspace, CUBLAS_WORKSPACE_BYTES);
+    cuda_checksum(&cuda->device, scratch->workspace, scratch->ungated,
+                  MIN(scratch->ungated_bytes, 2 * CUBLAS_WORKSPACE_BYTES));
     CUDA_CHECK(cudaEventRecord(start, cuda->stream));
     multiply(cuda, product, algorithm);
     CUDA_CHECK(cudaEventRecord(end, cuda_lend_stream(&cuda->device)));

@@ -4,7 +4,7 @@
 // head's whole group of queries. Its warps take turns over the pages, each through a ring of its
 // own, which they start to fill before the previous kernel has ended. The warps' results are
 // merged in the block, and the splits' by whichever block finishes last.
-#include "kernels/cuda/attend.cuh"
+#include "kernels/cuda/attend/softmax.cuh"
 
 constexpr int MAX_THREADS = SPLIT_WARPS_PER_SM * WARP;
 
@@ -211,7 +211,8 @@ static void launch_head(cuda_device *cuda, const batch *batch, const attention *
   dim3 grid(op->kv_head_count, batch->decode_count + splits.spare_count);
   WITH_ACTIVATION_TYPE(cuda, launch<attend_kernel<T, HEAD>>(
                                  cuda, grid, warps * WARP, warps * WARP_BYTES + BLOCK_BYTES, *batch,
-                                 *op, cuda->splits, cuda->split_records, cuda->split_arrivals));
+                                 *op, cuda->scratch.attend.splits, cuda->scratch.attend.records,
+                                 cuda->scratch.attend.arrivals));
 }
 
 void cuda_attend_decodes(cuda_device *cuda, const batch *batch, const attention *op) {

@@ -1,5 +1,5 @@
 // Both tails of the sampler.
-#include "kernels/cuda/logits.cuh"
+#include "kernels/cuda/sample/logits.cuh"
 
 constexpr int ELECT_THREADS = 128, ALTERNATIVES_THREADS = 1024;
 
@@ -30,7 +30,7 @@ __global__ static void draw_kernel(batch batch, logits logits, sampler_scratch *
 void cuda_nominate(device *device, const batch *batch, const logits *logits,
                    candidate *candidates) {
   launch<draw_kernel>(cuda_of(device), sampler_grid(batch, logits), SAMPLER_THREADS, 0, *batch,
-                      *logits, cuda_of(device)->samplers, false, candidates);
+                      *logits, cuda_of(device)->scratch.samplers, false, candidates);
 }
 
 __global__ static void elect_kernel(batch batch, const candidate *candidates, int rank_count) {
@@ -77,7 +77,7 @@ void cuda_sample(device *device, const batch *batch, const logits *logits) {
   cuda_device *cuda = cuda_of(device);
   cuda_filter(cuda, batch, logits);
   launch<draw_kernel>(cuda, sampler_grid(batch, logits), SAMPLER_THREADS, 0, *batch, *logits,
-                      cuda->samplers, true, nullptr);
+                      cuda->scratch.samplers, true, nullptr);
   launch<conclude_kernel>(cuda, batch->output_count, ALTERNATIVES_THREADS, 0, *batch, *logits,
-                          cuda->samplers);
+                          cuda->scratch.samplers);
 }

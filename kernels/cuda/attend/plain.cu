@@ -1,6 +1,6 @@
 // Attention with a warp for each head of each token, for any head size: the rotation and the write
 // to the cache, which prompts use too, and the attention itself for shapes that are not tuned.
-#include "kernels/cuda/attend.cuh"
+#include "kernels/cuda/attend/softmax.cuh"
 
 constexpr int WARPS = 8;
 constexpr int MAX_HEAD_SIZE = 256;

@@ -3,7 +3,7 @@
 //
 // A block owns 16 weight rows, and walks along their columns through a ring of stages in shared
 // memory. Each warp multiplies a slice of every stage on the tensor cores.
-#include "kernels/cuda/project.cuh"
+#include "kernels/cuda/project/fused.cuh"
 
 constexpr int ROWS = 16, WARPS = 8, THREADS = WARPS * WARP;
 constexpr int NORM_ROW = ROWS, TOKEN_ROW = ROWS + 1; // What follows the weights in a stage.

@@ -1,8 +1,8 @@
 // A projection of one token with its norm, bias and finish, for matrices with few or short rows,
-// which leave the blocks of project_few.cu too few or with too little to do. Here each of many
+// which leave the blocks of few.cu too few or with too little to do. Here each of many
 // short blocks fetches a few whole rows by one bulk copy, which starts before the previous kernel
 // has ended.
-#include "kernels/cuda/project.cuh"
+#include "kernels/cuda/project/fused.cuh"
 
 template <typename T> __device__ static uint4 multiply_pieces(uint4 a, uint4 b) {
   return {multiply_pairs<T>(a.x, b.x), multiply_pairs<T>(a.y, b.y), multiply_pairs<T>(a.z, b.z),

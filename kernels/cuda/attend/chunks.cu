@@ -1,6 +1,6 @@
 // Attention for prompts, in the manner of FlashAttention: a block takes one head and a tile of a
 // chunk's queries, and walks the cache in tiles, loading the next ones while it uses the last.
-#include "kernels/cuda/attend.cuh"
+#include "kernels/cuda/attend/softmax.cuh"
 #include "kernels/cuda/warpgroup.cuh"
 
 // As many queries as the registers hold: each block reads all its keys from L2 anew.

@@ -2,7 +2,7 @@
 // best adjusted logit. Gaps are not negative, so they order as their bits do, and a radix select
 // finds the one at which the tokens' count, or their mass, reaches its target. Each pass over the
 // logits is a kernel, so that one output can use the whole card.
-#include "kernels/cuda/logits.cuh"
+#include "kernels/cuda/sample/logits.cuh"
 
 constexpr int BINS_PER_THREAD = FILTER_BINS / SAMPLER_THREADS;
 constexpr int FIRST_SHIFT = 20, DIGIT_BITS = 10; // The first digit has 11 bits.
@@ -97,11 +97,11 @@ void cuda_filter(cuda_device *cuda, const batch *batch, const logits *logits) {
   dim3 grid = sampler_grid(batch, logits);
   auto select = [&](weighing weighing) {
     for (int shift = FIRST_SHIFT; shift >= 0; shift -= DIGIT_BITS)
-      launch<digit_kernel>(cuda, grid, SAMPLER_THREADS, 0, *batch, *logits, cuda->samplers,
+      launch<digit_kernel>(cuda, grid, SAMPLER_THREADS, 0, *batch, *logits, cuda->scratch.samplers,
                            weighing, shift);
   };
-  launch<best_kernel>(cuda, grid, SAMPLER_THREADS, 0, *batch, *logits, cuda->samplers);
+  launch<best_kernel>(cuda, grid, SAMPLER_THREADS, 0, *batch, *logits, cuda->scratch.samplers);
   select(BY_COUNT);
-  launch<mass_kernel>(cuda, grid, SAMPLER_THREADS, 0, *batch, *logits, cuda->samplers);
+  launch<mass_kernel>(cuda, grid, SAMPLER_THREADS, 0, *batch, *logits, cuda->scratch.samplers);
   select(BY_MASS);
 }

@@ -1,0 +1,29 @@
+// The CUDA back end's operations.
+#include "kernels/cuda/cuda.h"
+
+static bool reserve(struct device *device, const struct kernel_limits *limits,
+                    struct error *error) {
+  ASSERT(limits->decode_count <= KERNELS_MAX_DECODES);
+  if (limits->hidden_size % PIECE_VALUES)
+    return error_input(error, "hidden_size %d is not a multiple of %d; try --device cpu",
+                       limits->hidden_size, PIECE_VALUES);
+  struct cuda_device *cuda = cuda_of(device);
+  struct allotter allotter = allotter_of(device);
+  cuda->scratch = cuda_scratch_allot(&allotter, limits, cuda->sm_count);
+  cuda->cublas = cublas_open();
+  return !allotter.is_short ||
+         error_failure(error, "%s has too little memory for the kernels' scratch", device->name);
+}
+
+const struct kernels CUDA_KERNELS = {
+    .reserve = reserve,
+    .embed = cuda_embed,
+    .project = cuda_project,
+    .attend = cuda_attend,
+    .add = cuda_add,
+    .select_outputs = cuda_select_outputs,
+    .checksum = cuda_checksum,
+    .nominate = cuda_nominate,
+    .elect = cuda_elect,
+    .sample = cuda_sample,
+};

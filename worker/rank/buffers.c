@@ -1,0 +1,35 @@
+#include "worker/rank/buffers.h"
+
+struct readback *buffers_allot(struct allotter *allotter, struct step_limits limits,
+                               struct forward *f, struct feeder *feeder) {
+  const struct shard *shard = &f->shard;
+  int tokens = limits.token_count, head_size = f->config.head_size;
+  size_t all_outputs = (size_t)shard->rank_count * limits.output_count;
+  feeder_init(feeder, allotter, limits, f->config.vocab_size);
+  f->rope_frequencies = allot(allotter, sizeof f->config.rope_frequencies);
+  f->hidden = allot_activations(allotter, tokens, f->config.hidden_size);
+  f->qkv = allot_activations(allotter, tokens,
+                             head_size * (shard->heads.count + 2 * shard->kv_heads.count));
+  f->attended = allot_activations(allotter, tokens, head_size * shard->heads.count);
+  f->gated = allot_activations(allotter, tokens, shard->ffn_width);
+  f->logits = allot(allotter, all_outputs * shard->vocab_width * sizeof *f->logits);
+  f->candidates = allot(allotter, all_outputs * sizeof *f->candidates);
+  feeder->batch.rotations =
+      allot(allotter, (size_t)tokens * head_size / 2 * sizeof(struct rotation));
+  struct readback *readback = allot(allotter, readback_bytes(limits.output_count));
+  if (!readback) return NULL;
+  f->checksum = &readback->checksum;
+  feeder->batch.results = readback->results;
+  return readback;
+}
+
+struct kernel_limits buffers_kernel_limits(struct step_limits limits, const struct forward *f) {
+  return (struct kernel_limits){.token_count = limits.token_count,
+                                .decode_count = limits.slot_count,
+                                .output_count = limits.output_count,
+                                .hidden_size = f->config.hidden_size,
+                                .ffn_width = f->shard.ffn_width,
+                                .head_count = f->shard.heads.count,
+                                .kv_head_count = f->shard.kv_heads.count,
+                                .head_size = f->config.head_size};
+}
