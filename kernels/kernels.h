@@ -74,6 +74,11 @@ struct candidate {
   float max_logit, sum; // The sum of exp(logit - max_logit); NaN if a logit is not finite.
 };
 
+struct penalty_entry {
+  int32_t id;
+  struct penalty_state state;
+};
+
 struct kernels {
   // Sets scratch memory aside, once, before any other operation. Refuses shapes it cannot run.
   bool (*reserve)(struct device *device, const struct kernel_limits *limits, struct error *error);
@@ -91,6 +96,11 @@ struct kernels {
                          const void *in, int width);
   // Adds the 32-bit words of `data`, the i-th times 2 * i + 1, to `*sum`.
   void (*checksum)(struct device *device, uint32_t *sum, const void *data, size_t bytes);
+
+  // Clears a slot's penalties, and sets those of `entries`, whose ids differ. They are in pinned
+  // memory, and must stay as they are until the step has ended.
+  void (*set_penalties)(struct device *device, struct penalty_state *of_slot, int vocab_size,
+                        const struct penalty_entry *entries, int count);
 
   // The sampler has two tails. Both write the batch's results, and keep each sampled id and its
   // count for the slot. In the first, each rank nominates one candidate an output from its own

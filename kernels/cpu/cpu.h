@@ -41,6 +41,8 @@ void cpu_add(struct device *device, void *sum, const void *term, size_t count);
 void cpu_select_outputs(struct device *device, const struct batch *batch, void *out, const void *in,
                         int width);
 void cpu_checksum(struct device *device, uint32_t *sum, const void *data, size_t bytes);
+void cpu_set_penalties(struct device *device, struct penalty_state *of_slot, int vocab_size,
+                       const struct penalty_entry *entries, int count);
 void cpu_nominate(struct device *device, const struct batch *batch, const struct logits *logits,
                   struct candidate *candidates);
 void cpu_elect(struct device *device, const struct batch *batch, const struct candidate *candidates,

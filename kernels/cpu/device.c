@@ -52,6 +52,7 @@ static const struct kernels KERNELS = {
     .add = cpu_add,
     .select_outputs = cpu_select_outputs,
     .checksum = cpu_checksum,
+    .set_penalties = cpu_set_penalties,
     .nominate = cpu_nominate,
     .elect = cpu_elect,
     .sample = cpu_sample,

@@ -36,6 +36,13 @@ static struct candidate draw(const struct job *job, int index, float best, float
   return winner;
 }
 
+void cpu_set_penalties(struct device *device, struct penalty_state *of_slot, int vocab_size,
+                       const struct penalty_entry *entries, int count) {
+  (void)device;
+  memset(of_slot, 0, vocab_size * sizeof *of_slot);
+  for (int i = 0; i < count; i++) of_slot[entries[i].id] = entries[i].state;
+}
+
 static void nominate_output(void *context, int index, int thread) {
   (void)thread;
   const struct job *job = context;

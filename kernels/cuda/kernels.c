@@ -23,6 +23,7 @@ const struct kernels CUDA_KERNELS = {
     .add = cuda_add,
     .select_outputs = cuda_select_outputs,
     .checksum = cuda_checksum,
+    .set_penalties = cuda_set_penalties,
     .nominate = cuda_nominate,
     .elect = cuda_elect,
     .sample = cuda_sample,

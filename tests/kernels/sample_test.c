@@ -138,8 +138,24 @@ static void sample(void **state) {
   check_vocabularies(state, true);
 }
 
+static void set_penalties(void **state) {
+  enum { VOCAB_SIZE = 3001, COUNT = 700 };
+  struct twins *twins = twins_open(state, (struct kernel_limits){1, 1, 1, 64, 16, 1, 1, 64});
+  struct buffer penalties = make_penalties(twins, VOCAB_SIZE);
+  for (int side = 0; side < SIDES; side++) {
+    struct device *device = twins->devices[side];
+    struct penalty_state *slots = penalties.on[side];
+    struct penalty_entry *entries = device->allocate_pinned(device, COUNT * sizeof *entries);
+    for (int i = 0; i < COUNT; i++)
+      entries[i] = (struct penalty_entry){i * 30 % VOCAB_SIZE, {(float)i, i, i % 2, i % 3 == 0}};
+    device->kernels->set_penalties(device, slots + VOCAB_SIZE, VOCAB_SIZE, entries, COUNT);
+    device->kernels->set_penalties(device, slots + (size_t)3 * VOCAB_SIZE, VOCAB_SIZE, entries, 0);
+  }
+  twins_expect_same(twins, penalties);
+}
+
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(nominate_and_elect),
-                                     cmocka_unit_test(sample)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(nominate_and_elect), cmocka_unit_test(sample),
+                                     cmocka_unit_test(set_penalties)};
   return twins_run(tests, COUNT_OF(tests));
 }

@@ -1,6 +1,6 @@
-cc_test(
-    name = "footprint_test",
-    srcs = ["footprint_test.c"],
+[cc_test(
+    name = name,
+    srcs = [name + ".c"],
     deps = [
         "//collective",
         "//kernels",
@@ -8,4 +8,7 @@ cc_test(
         "//worker/rank",
         "@system//:cmocka",
     ],
-)
+) for name in [
+    "footprint_test",
+    "penalty_feed_test",
+]]

@@ -34,7 +34,7 @@ void feeder_init(struct feeder *feeder, struct allotter *allotter, struct step_l
                             .limits = limits,
                             .input = allot(allotter, input_bytes(&limits)),
                             .slots = NEW(struct step_admission, slots),
-                            .slot_penalties = NEW(struct penalty_state, vocab_size),
+                            .penalties = penalty_feed_create(allotter, vocab_size),
                             .first_token_of_row = NEW(int, slots)};
   for (int i = 0; i < STEPS_IN_FLIGHT; i++)
     feeder->staging[i] = allot_pinned(allotter, input_bytes(&limits));
@@ -55,39 +55,14 @@ void feeder_init(struct feeder *feeder, struct allotter *allotter, struct step_l
 
 void feeder_free(struct feeder *feeder) {
   free(feeder->slots);
-  free(feeder->slot_penalties);
+  penalty_feed_free(&feeder->penalties);
   free(feeder->first_token_of_row);
 }
 
-static void upload_penalties(struct feeder *feeder, int slot, const struct penalty_fact *facts,
-                             int count) {
-  size_t vocab_size = (size_t)feeder->batch.vocab_size;
-  size_t bytes = vocab_size * sizeof *feeder->slot_penalties;
-  memset(feeder->slot_penalties, 0, bytes);
-  for (const struct penalty_fact *fact = facts; fact < facts + count; fact++) {
-    ASSERT((size_t)fact->id < vocab_size);
-    struct penalty_state *penalty = &feeder->slot_penalties[fact->id];
-    switch (fact->kind) {
-    case PENALTY_BIAS: penalty->bias = fact->bias; break;
-    case PENALTY_IN_PROMPT: penalty->in_prompt = 1; break;
-    case PENALTY_GENERATED: penalty->generated_count++; break;
-    default: penalty->stops = 1;
-    }
-  }
-  feeder->device->copy(feeder->device, feeder->batch.penalties + slot * vocab_size,
-                       feeder->slot_penalties, bytes);
-}
-
 static void admit(struct feeder *feeder, const struct step_plan *plan) {
-  size_t first_penalty = 0;
-  for (size_t i = 0; i < plan->admissions.count; i++) {
-    struct step_admission admission = plan->admissions.items[i];
-    feeder->slots[admission.slot] = admission;
-    if (admission.has_penalties)
-      upload_penalties(feeder, admission.slot, plan->penalties.items + first_penalty,
-                       admission.penalty_count);
-    first_penalty += (size_t)admission.penalty_count;
-  }
+  for (size_t i = 0; i < plan->admissions.count; i++)
+    feeder->slots[plan->admissions.items[i].slot] = plan->admissions.items[i];
+  penalty_feed_upload(&feeder->penalties, feeder->device, plan, feeder->batch.penalties);
 }
 
 // Rows of one token go first, as the kernels want.

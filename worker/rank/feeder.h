@@ -2,18 +2,16 @@
 // keeps what sequences have there between steps.
 #pragma once
 
-#include "kernels/allotter.h"
-#include "kernels/kernels.h"
-#include "worker/step/step.h"
+#include "worker/rank/penalty_feed.h"
 
 struct feeder {
   struct device *device;
   struct step_limits limits;
-  struct batch batch;                   // Every pointer, and no counts.
-  char *input;                          // On the device.
-  char *staging[STEPS_IN_FLIGHT];       // Pinned, in the same layout.
-  struct step_admission *slots;         // What each slot's sequence was admitted with.
-  struct penalty_state *slot_penalties; // [vocab_size], to build a slot's in.
+  struct batch batch;             // Every pointer, and no counts.
+  char *input;                    // On the device.
+  char *staging[STEPS_IN_FLIGHT]; // Pinned, in the same layout.
+  struct step_admission *slots;   // What each slot's sequence was admitted with.
+  struct penalty_feed penalties;
   int *first_token_of_row;
   char *kv_cache; // NULL until it is allocated; padding needs none.
   int64_t kv_layer_bytes;

@@ -32,6 +32,8 @@ static inline struct sampler_scratch *sampler_allot(struct allotter *allotter,
   return (struct sampler_scratch *)allot_zeros(allotter, bytes);
 }
 
+void cuda_set_penalties(struct device *device, struct penalty_state *of_slot, int vocab_size,
+                        const struct penalty_entry *entries, int count);
 void cuda_nominate(struct device *device, const struct batch *batch, const struct logits *logits,
                    struct candidate *candidates);
 void cuda_elect(struct device *device, const struct batch *batch,
