@@ -28,6 +28,7 @@ cc_library(
     visibility = [
         "//tests:__subpackages__",
         "//worker/cli:__pkg__",
+        "//worker/group:__pkg__",
         "//worker/rank:__pkg__",
     ],
     deps = [

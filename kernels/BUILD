@@ -4,6 +4,7 @@ package(default_visibility = [
     "//collective:__pkg__",
     "//tests:__subpackages__",
     "//worker/cli:__pkg__",
+    "//worker/group:__pkg__",
     "//worker/rank:__pkg__",
 ])
 

@@ -10,6 +10,7 @@
 #include "worker/base/memory.h"
 #include "worker/base/thread_pool.h"
 #include "worker/cli/check_report.h"
+#include "worker/cli/commands.h"
 #include "worker/rank/trial.h"
 
 // Of a logprob. Rounding to bf16 gives about 0.05, and wrong partial sums on one rank of eight 2.

@@ -1,7 +1,7 @@
 // What `lockstep check` has found, as text or as one JSON object.
 #pragma once
 
-#include "worker/cli/team.h"
+#include "worker/group/team.h"
 
 enum { CHECK_SUM_SIZES = 3 };
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "proto/inference.pb-c.h"
-#include "worker/cli/access.h"
-#include "worker/cli/group.h"
+#include "worker/group/group.h"
+#include "worker/options/access.h"
 
 struct client {
   // Options. Without a server, `group_options.model` is started.

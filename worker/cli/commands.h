@@ -1,13 +1,7 @@
 // The subcommands. Each reads its command line, does its work, and says whether that succeeded.
 #pragma once
 
-#include "worker/base/error.h"
-
-struct invocation {
-  const char *name, *summary, *example; // For --help.
-  char **arguments;                     // After the subcommand's name, ending with NULL.
-  char **argv;                          // The whole command line.
-};
+#include "worker/options/options.h"
 
 bool serve_command(const struct invocation *invocation, struct error *error);
 bool generate_command(const struct invocation *invocation, struct error *error);

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "worker/cli/options.h"
+#include "worker/cli/commands.h"
 #include "worker/hub/hub.h"
 
 static const struct option OPTIONS[] = {{"--model", "M", OPTION_TEXT, 0, 0, 0, "a hub name"}};

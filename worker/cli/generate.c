@@ -5,6 +5,7 @@
 
 #include "worker/base/clock.h"
 #include "worker/cli/client.h"
+#include "worker/cli/commands.h"
 #include "worker/cli/output.h"
 #include "worker/cli/sampling_options.h"
 #include "worker/serve/params.h"

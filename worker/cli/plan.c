@@ -3,9 +3,10 @@
 #include <string.h>
 #include <strings.h>
 
-#include "worker/cli/group.h"
+#include "worker/cli/commands.h"
 #include "worker/cli/output.h"
-#include "worker/cli/sizing.h"
+#include "worker/group/group.h"
+#include "worker/group/sizing.h"
 #include "worker/rank/footprint.h"
 
 #define DEFAULT_GPU_MEMORY "80G"

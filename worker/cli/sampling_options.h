@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proto/inference.pb-c.h"
-#include "worker/cli/options.h"
+#include "worker/options/options.h"
 
 // A negative value is left to the server.
 struct sampling_options {

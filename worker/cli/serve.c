@@ -4,10 +4,11 @@
 #include "worker/api/monitor/monitor.h"
 #include "worker/base/clock.h"
 #include "worker/base/log.h"
-#include "worker/cli/access.h"
-#include "worker/cli/group.h"
+#include "worker/cli/commands.h"
 #include "worker/cli/ready_file.h"
 #include "worker/control/stop_signal.h"
+#include "worker/group/group.h"
+#include "worker/options/access.h"
 
 struct serve_options {
   const char *address, *metrics_address, *ready_path;

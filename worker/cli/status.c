@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "worker/cli/client.h"
+#include "worker/cli/commands.h"
 #include "worker/cli/output.h"
 
 static const struct option OPTIONS[] = {{"--json", "", OPTION_FLAG, 0, 0, 0, "print JSON"}};

@@ -1,6 +1,6 @@
 // lockstep tokenize
 #include "worker/base/file.h"
-#include "worker/cli/options.h"
+#include "worker/cli/commands.h"
 #include "worker/hub/hub.h"
 #include "worker/text/tokenizer.h"
 

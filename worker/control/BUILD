@@ -21,6 +21,7 @@ cc_library(
         "//tests:__subpackages__",
         "//worker/cli:__pkg__",
         "//worker/engine:__pkg__",
+        "//worker/group:__pkg__",
     ],
     deps = [
         "//proto:control",

@@ -5,7 +5,7 @@ cc_library(
     visibility = [
         "//tests:__subpackages__",
         "//worker/api:__subpackages__",
-        "//worker/cli:__pkg__",
+        "//worker/group:__pkg__",
     ],
     deps = [
         "//worker/base",

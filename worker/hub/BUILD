@@ -10,7 +10,7 @@ cc_library(
     hdrs = ["hub.h"],
     visibility = [
         "//tests/hub:__pkg__",
-        "//worker/cli:__subpackages__",
+        "//worker/cli:__pkg__",
         "//worker/group:__pkg__",
     ],
     deps = [

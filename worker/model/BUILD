@@ -18,7 +18,7 @@ cc_library(
     hdrs = PUBLIC_HEADERS,
     visibility = [
         "//tests:__subpackages__",
-        "//worker/cli:__pkg__",
+        "//worker/group:__pkg__",
         "//worker/hub:__pkg__",
         "//worker/rank:__pkg__",
         "//worker/serve:__pkg__",

@@ -4,7 +4,6 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//tests:__subpackages__",
-        "//worker/cli:__pkg__",
         "//worker/engine:__pkg__",
         "//worker/schedule:__pkg__",
         "//worker/serve:__pkg__",

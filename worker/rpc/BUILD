@@ -5,8 +5,8 @@ cc_library(
     visibility = [
         "//tests:__subpackages__",
         "//worker/api:__subpackages__",
-        "//worker/cli:__pkg__",
         "//worker/control:__pkg__",
+        "//worker/options:__pkg__",
     ],
     deps = [
         "//worker/base",

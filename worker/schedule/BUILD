@@ -4,7 +4,6 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//tests:__subpackages__",
-        "//worker/cli:__pkg__",
         "//worker/engine:__pkg__",
     ],
     deps = [

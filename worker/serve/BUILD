@@ -17,6 +17,7 @@ cc_library(
         "//tests:__subpackages__",
         "//worker/api:__subpackages__",
         "//worker/cli:__pkg__",
+        "//worker/group:__pkg__",
     ],
     deps = [
         "//worker/base",

@@ -4,9 +4,9 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//tests:__subpackages__",
-        "//worker/cli:__pkg__",
         "//worker/control:__pkg__",
         "//worker/engine:__pkg__",
+        "//worker/group:__pkg__",
         "//worker/rank:__pkg__",
         "//worker/schedule:__pkg__",
     ],

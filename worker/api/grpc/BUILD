@@ -5,7 +5,7 @@ cc_library(
     visibility = [
         "//tests:__subpackages__",
         "//worker/api/vllm:__pkg__",
-        "//worker/cli:__pkg__",
+        "//worker/group:__pkg__",
     ],
     deps = [
         "//proto:health",

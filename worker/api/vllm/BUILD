@@ -4,7 +4,7 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//tests:__subpackages__",
-        "//worker/cli:__pkg__",
+        "//worker/group:__pkg__",
     ],
     deps = [
         "//proto:vllm_engine",

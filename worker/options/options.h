@@ -4,8 +4,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "worker/base/error.h"
 #include "worker/base/numbers.h"
-#include "worker/cli/commands.h"
+
+struct invocation {
+  const char *name, *summary, *example; // For --help.
+  char **arguments;                     // After the subcommand's name, ending with NULL.
+  char **argv;                          // The whole command line.
+};
 
 // Each kind, with the type of the field that it sets.
 enum option_kind {

@@ -1,7 +1,7 @@
 // What a user who is unsure of the options gets to read.
 #pragma once
 
-#include "worker/cli/options.h"
+#include "worker/options/options.h"
 
 void help_print(const struct invocation *invocation, const struct option_set *sets,
                 size_t set_count);

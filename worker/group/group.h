@@ -2,8 +2,8 @@
 #pragma once
 
 #include "worker/api/grpc/port.h"
-#include "worker/cli/team.h"
 #include "worker/engine/engine.h"
+#include "worker/group/team.h"
 #include "worker/serve/service.h"
 
 struct group {

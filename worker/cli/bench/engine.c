@@ -2,9 +2,10 @@
 #include <stdio.h>
 
 #include "worker/base/clock.h"
-#include "worker/cli/group.h"
+#include "worker/cli/bench/workload.h"
+#include "worker/cli/commands.h"
 #include "worker/cli/output.h"
-#include "worker/cli/workload.h"
+#include "worker/group/group.h"
 
 enum { WARM_STEPS = 4, PREFILL_RUNS = 5 };
 static const double POLL_S = 0.005;

@@ -3,8 +3,9 @@
 
 #include "collective/proof.h"
 #include "collective/timing.h"
+#include "worker/cli/commands.h"
 #include "worker/cli/output.h"
-#include "worker/cli/team.h"
+#include "worker/group/team.h"
 #include "worker/rank/watchdog.h"
 
 enum { KIB = 1024 };

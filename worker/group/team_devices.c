@@ -5,7 +5,7 @@
 #include "worker/base/deadline.h"
 #include "worker/base/log.h"
 #include "worker/base/thread_pool.h"
-#include "worker/cli/team.h"
+#include "worker/group/team.h"
 
 static bool look_for_gpus(const struct team *team, struct placement_view *view,
                           struct error *error) {

@@ -1,5 +1,5 @@
 // How a process finds its place in a team, joins it, and leaves.
-#include "worker/cli/team.h"
+#include "worker/group/team.h"
 
 #include <stdio.h>
 

@@ -1,4 +1,4 @@
-#include "worker/cli/access.h"
+#include "worker/options/access.h"
 
 #include <ctype.h>
 

@@ -4,8 +4,9 @@
 
 #include "kernels/kernels.h"
 #include "worker/base/clock.h"
+#include "worker/cli/commands.h"
 #include "worker/cli/output.h"
-#include "worker/cli/team.h"
+#include "worker/group/team.h"
 
 enum { WARM_STEPS = 100 };
 

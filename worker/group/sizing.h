@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/device.h"
-#include "worker/cli/group_options.h"
+#include "worker/group/options.h"
 #include "worker/model/config.h"
 #include "worker/step/step.h"
 

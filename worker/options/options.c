@@ -1,10 +1,10 @@
-#include "worker/cli/options.h"
+#include "worker/options/options.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "worker/cli/help.h"
+#include "worker/options/help.h"
 
 // Reads a number that ends with the text or at a comma, and moves `*text` to that end.
 static bool read_number(const struct option *option, const char **text, double *number,

@@ -1,4 +1,4 @@
-#include "worker/cli/help.h"
+#include "worker/options/help.h"
 
 #include <ctype.h>
 #include <stdio.h>

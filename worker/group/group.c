@@ -1,4 +1,4 @@
-#include "worker/cli/group.h"
+#include "worker/group/group.h"
 
 #include <inttypes.h>
 #include <libgen.h>
@@ -12,8 +12,8 @@
 #include "worker/base/log.h"
 #include "worker/base/thread.h"
 #include "worker/base/utf8.h"
-#include "worker/cli/sizing.h"
 #include "worker/engine/follower.h"
+#include "worker/group/sizing.h"
 #include "worker/hub/hub.h"
 #include "worker/model/fingerprint.h"
 

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "collective/connect.h"
-#include "worker/cli/group_options.h"
 #include "worker/control/placement.h"
+#include "worker/group/options.h"
 
 struct team {
   struct group_options options;

@@ -1,4 +1,4 @@
-#include "worker/cli/workload.h"
+#include "worker/cli/bench/workload.h"
 
 #include "worker/base/numbers.h"
 #include "worker/base/random.h"

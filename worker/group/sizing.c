@@ -1,4 +1,4 @@
-#include "worker/cli/sizing.h"
+#include "worker/group/sizing.h"
 
 #include "worker/base/log.h"
 

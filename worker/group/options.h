@@ -2,8 +2,8 @@
 #pragma once
 
 #include "collective/policy.h"
-#include "worker/cli/access.h"
 #include "worker/control/launch.h"
+#include "worker/options/access.h"
 
 struct monitor;
 

@@ -1,7 +1,7 @@
 // What guards a port: a secret, and TLS.
 #pragma once
 
-#include "worker/cli/options.h"
+#include "worker/options/options.h"
 #include "worker/rpc/rpc.h"
 
 enum { SECRET_MAX_BYTES = 1024 };

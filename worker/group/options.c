@@ -1,4 +1,4 @@
-#include "worker/cli/group_options.h"
+#include "worker/group/options.h"
 
 #include <limits.h>
 #include <stdio.h>

@@ -4,10 +4,11 @@
 
 #include "worker/base/clock.h"
 #include "worker/base/random.h"
+#include "worker/cli/bench/workload.h"
 #include "worker/cli/client.h"
+#include "worker/cli/commands.h"
 #include "worker/cli/output.h"
 #include "worker/cli/sampling_options.h"
-#include "worker/cli/workload.h"
 
 struct times ARRAY_OF(double);
 
