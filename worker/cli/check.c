@@ -152,7 +152,8 @@ static bool try_paths(struct error *error) {
 
 bool check_command(const struct invocation *invocation, struct error *error) {
   struct group_options options;
-  struct option_set sets[] = {OPTION_SET(OPTIONS, &check), group_options_init(&options)};
+  struct option_set sets[] = {OPTION_SET(OPTIONS, &check),
+                              group_options_init(&options, ALL_GROUP_OPTIONS)};
   options.step_timeout_s = PROOF_DEADLINE_S;
   options.on_fatal = print_report;
   if (!options_parse(invocation, sets, COUNT_OF(sets), error) || !team_find_place(&options, error))

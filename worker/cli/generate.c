@@ -166,7 +166,7 @@ bool generate_command(const struct invocation *invocation, struct error *error) 
   struct client client = {0};
   struct option_set sets[] = {OPTION_SET(OPTIONS, &own), sampling_options_init(&sampling),
                               client_options(&client), access_options_of_client(&client.access),
-                              group_options_init(&client.group_options)};
+                              group_options_init(&client.group_options, ALL_GROUP_OPTIONS)};
   client.group_options.max_batch = 0;
   if (!options_parse(invocation, sets, COUNT_OF(sets), error)) return false;
   if (!client.group_options.max_batch) client.group_options.max_batch = own.choice_count;

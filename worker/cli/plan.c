@@ -14,7 +14,7 @@
 // The driver keeps the rest: CUDA finds 79.2 GiB on an H100 that is sold as 80 GB.
 static const double USABLE_SHARE = 0.99;
 
-struct plan {
+struct memory_plan {
   struct group_options options;
   const char *gpu_memory;
   bool prints_json;
@@ -30,7 +30,7 @@ struct plan {
   int smallest_rank_count;  // That fits with a device for each rank, or 0.
 };
 
-#define AT(field) offsetof(struct plan, field)
+#define AT(field) offsetof(struct memory_plan, field)
 
 static const struct option OPTIONS[] = {
     {"--gpu-memory", "SIZE", OPTION_TEXT, AT(gpu_memory), 0, 0,
@@ -39,29 +39,17 @@ static const struct option OPTIONS[] = {
     {"--json", "", OPTION_FLAG, AT(prints_json), 0, 0, "print JSON"},
 };
 
-// The options of a group that bear on its memory.
-static const char *const GROUP_OPTION_NAMES[] = {
-    "--model",       "--tp",        "--device",         "--share-gpu", "--max-batch",
-    "--max-context", "--kv-tokens", "--prefill-tokens", "--no-graph"};
-
-static bool parse_options(const struct invocation *invocation, struct plan *plan,
+static bool parse_options(const struct invocation *invocation, struct memory_plan *plan,
                           struct error *error) {
-  struct option_set all = group_options_init(&plan->options);
-  struct option chosen[COUNT_OF(GROUP_OPTION_NAMES)];
-  for (size_t i = 0; i < COUNT_OF(chosen); i++) {
-    size_t at = 0;
-    while (at < all.count && strcmp(all.options[at].name, GROUP_OPTION_NAMES[i]) != 0) at++;
-    ASSERT(at < all.count);
-    chosen[i] = all.options[at];
-  }
-  struct option_set sets[] = {OPTION_SET(chosen, all.values), OPTION_SET(OPTIONS, plan)};
+  struct option_set sets[] = {group_options_init(&plan->options, SIZES_MEMORY),
+                              OPTION_SET(OPTIONS, plan)};
   if (!options_parse(invocation, sets, COUNT_OF(sets), error)) return false;
   plan->options.rank_count = MAX(plan->options.rank_count, 1);
   return !plan->gpu_memory || plan->options.device != CHOOSE_CPU ||
          error_input(error, "--gpu-memory does not go with --device cpu");
 }
 
-static bool read_model(struct plan *plan, struct error *error) {
+static bool read_model(struct memory_plan *plan, struct error *error) {
   const struct group_options *options = &plan->options;
   if (!group_read_config(options, &plan->config, error)) return false;
   enum device_kind kind = options->device == CHOOSE_CPU ? DEVICE_CPU : DEVICE_CUDA;
@@ -76,7 +64,7 @@ static bool read_model(struct plan *plan, struct error *error) {
   return sizing_step_limits(options, &plan->config, kind, &plan->basis.limits, error);
 }
 
-static bool assume_gpu(struct plan *plan, const char *size, struct error *error) {
+static bool assume_gpu(struct memory_plan *plan, const char *size, struct error *error) {
   static const struct {
     const char *name;
     uint64_t bytes;
@@ -93,7 +81,7 @@ static bool assume_gpu(struct plan *plan, const char *size, struct error *error)
   return true;
 }
 
-static bool find_memory(struct plan *plan, struct error *error) {
+static bool find_memory(struct memory_plan *plan, struct error *error) {
   bool on_cpu = plan->basis.kind == DEVICE_CPU;
   plan->sharer_count = on_cpu || plan->options.shares_gpu ? plan->options.rank_count : 1;
   if (plan->gpu_memory) return assume_gpu(plan, plan->gpu_memory, error);
@@ -110,7 +98,7 @@ static bool find_memory(struct plan *plan, struct error *error) {
   return true;
 }
 
-static bool size_cache(struct plan *plan, struct error *error) {
+static bool size_cache(struct memory_plan *plan, struct error *error) {
   const struct group_options *options = &plan->options;
   int asked_pages = CEIL_DIV(MAX(options->kv_tokens, options->max_context), PAGE_TOKENS);
   int needed_pages = MAX(asked_pages, footprint_least_pages(&plan->basis.limits));
@@ -128,7 +116,7 @@ static json_t *range_json(struct range range) {
   return json_pack("{si si}", "first", range.first, "count", range.count);
 }
 
-static json_t *rank_json(const struct plan *plan, int rank) {
+static json_t *rank_json(const struct memory_plan *plan, int rank) {
   struct shard shard = shard_of(&plan->config, rank, plan->options.rank_count);
   struct footprint bytes = footprint_of(&plan->basis, &shard);
   int page_count = plan->capacity.page_count;
@@ -142,7 +130,7 @@ static json_t *rank_json(const struct plan *plan, int rank) {
       "total_bytes", (json_int_t)footprint_bytes(&bytes, page_count));
 }
 
-static void print_json(const struct plan *plan) {
+static void print_json(const struct memory_plan *plan) {
   const struct group_options *options = &plan->options;
   json_t *ranks = json_array();
   for (int rank = 0; rank < options->rank_count; rank++)
@@ -166,7 +154,7 @@ static void print_range(struct range range, int width) {
   printf(" %*s", width, text);
 }
 
-static void print_rank(const struct plan *plan, int rank) {
+static void print_rank(const struct memory_plan *plan, int rank) {
   struct shard shard = shard_of(&plan->config, rank, plan->options.rank_count);
   struct footprint bytes = footprint_of(&plan->basis, &shard);
   printf("%4d", rank);
@@ -182,7 +170,7 @@ static void print_rank(const struct plan *plan, int rank) {
   putchar('\n');
 }
 
-static void print_verdict(const struct plan *plan) {
+static void print_verdict(const struct memory_plan *plan) {
   long long tokens = (long long)plan->capacity.page_count * PAGE_TOKENS;
   long long tokens_that_fit = plan->pages_that_fit * PAGE_TOKENS;
   if (plan->fits) {
@@ -199,7 +187,7 @@ static void print_verdict(const struct plan *plan) {
     puts("No --tp would fit on devices like it.");
 }
 
-static void print_table(const struct plan *plan) {
+static void print_table(const struct memory_plan *plan) {
   printf("--tp %d, %s on %s: %.1f GiB to use, of which a rank leaves %.2f free\n\n",
          plan->options.rank_count, plan->sharer_count > 1 ? "all ranks" : "each rank",
          plan->device_name, (double)plan->device_bytes / GIB,
@@ -212,7 +200,7 @@ static void print_table(const struct plan *plan) {
 }
 
 bool plan_command(const struct invocation *invocation, struct error *error) {
-  struct plan plan = {0};
+  struct memory_plan plan = {0};
   if (!parse_options(invocation, &plan, error) || !read_model(&plan, error) ||
       !find_memory(&plan, error) || !size_cache(&plan, error))
     return false;

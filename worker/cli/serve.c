@@ -102,8 +102,8 @@ static bool lead(struct serve_options *own, const struct group_options *options,
 bool serve_command(const struct invocation *invocation, struct error *error) {
   struct serve_options own = {.address = PORT_DEFAULT_ADDRESS, .drain_timeout_s = 25};
   struct group_options options;
-  struct option_set sets[] = {group_options_init(&options), OPTION_SET(OPTIONS, &own),
-                              access_options_of_server(&own.access)};
+  struct option_set sets[] = {group_options_init(&options, ALL_GROUP_OPTIONS),
+                              OPTION_SET(OPTIONS, &own), access_options_of_server(&own.access)};
   if (!options_parse(invocation, sets, COUNT_OF(sets), error)) return false;
   log_set_format(own.log_format);
   stop_signal_expect();

@@ -38,13 +38,16 @@ struct group_options {
   bool is_spawned;
 };
 
-// Sets the defaults, and returns the options that change them.
-struct option_set group_options_init(struct group_options *options);
+enum group_option_flag {
+  NEEDS_NO_MODEL = 1, // A team without a model has it too.
+  SIZES_MEMORY = 2,   // `lockstep plan` takes it.
+  RANKS_AGREE = 4,    // It must be the same on every rank.
+};
+enum { ALL_GROUP_OPTIONS = 0, GROUP_MAX_OPTIONS = 64 };
 
-// The same, with only the options that need no model.
-struct option_set group_options_init_for_team(struct group_options *options);
+// Sets the defaults, and returns the options that have all of `flags`. A process calls it once.
+struct option_set group_options_init(struct group_options *options, unsigned flags);
 
-// The values of the options that all ranks must have alike.
-enum { GROUP_SHARED_OPTION_COUNT = 9 };
-void group_options_list_shared(const struct group_options *options,
-                               struct trait traits[GROUP_SHARED_OPTION_COUNT]);
+// The values on which the ranks must agree. Returns their count.
+size_t group_options_list_traits(const struct group_options *options,
+                                 struct trait traits[GROUP_MAX_OPTIONS]);

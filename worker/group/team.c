@@ -62,9 +62,9 @@ static void speak_last_words(void *context, const char *message) {
 }
 
 static bool compare_options(struct team *team, struct error *error) {
-  struct trait traits[GROUP_SHARED_OPTION_COUNT];
-  group_options_list_shared(&team->options, traits);
-  return control_compare(team->control, traits, COUNT_OF(traits), error);
+  struct trait traits[GROUP_MAX_OPTIONS];
+  size_t count = group_options_list_traits(&team->options, traits);
+  return control_compare(team->control, traits, count, error);
 }
 
 bool team_form(struct team *team, const struct group_options *options, char **argv,

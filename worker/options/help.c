@@ -22,22 +22,6 @@ static const struct {
     {"--port", "--listen"},
 };
 
-static void print_default(const struct option *option, const void *field) {
-  double number = option->kind == OPTION_NUMBER    ? *(const double *)field
-                  : option->kind == OPTION_INTEGER ? *(const int *)field
-                                                   : option->min - 1;
-  const struct option_integers *list = field;
-  if (option->kind == OPTION_INTEGERS && list->count) number = list->items[0];
-  if (number >= option->min) printf(" (default: %g)", number);
-  if (option->kind == OPTION_TEXT && *(const char *const *)field)
-    printf(" (default: %s)", *(const char *const *)field);
-  if (option->kind == OPTION_CHOICE) {
-    const char *word = option->value_name;
-    for (int i = 0; i < *(const int *)field; i++) word += strcspn(word, "|") + 1;
-    printf(" (default: %.*s)", (int)strcspn(word, "|"), word);
-  }
-}
-
 void help_print(const struct invocation *invocation, const struct option_set *sets,
                 size_t set_count) {
   printf("%s\n\nexample: lockstep %s %s\n", invocation->summary, invocation->name,
@@ -47,7 +31,9 @@ void help_print(const struct invocation *invocation, const struct option_set *se
     for (const struct option *option = set->options; option < set->options + set->count; option++) {
       int used = printf("  %s %s", option->name, option->value_name);
       printf("%*s %s", MAX(NAME_COLUMNS - used, 0), "", option->help);
-      print_default(option, (const char *)set->values + option->offset);
+      char value[MAX_NAME_BYTES];
+      if (option->kind != OPTION_FLAG && option_show(option, set->values, value, sizeof value))
+        printf(" (default: %s)", value);
       putchar('\n');
     }
   }

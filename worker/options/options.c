@@ -1,6 +1,7 @@
 #include "worker/options/options.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -121,4 +122,27 @@ bool options_parse(const struct invocation *invocation, const struct option_set 
     if (!read_value(option, value, field, error)) return false;
   }
   return true;
+}
+
+static bool show_number(const struct option *option, double number, char *text, size_t size) {
+  return number >= option->min && snprintf(text, size, "%.10g", number);
+}
+
+bool option_show(const struct option *option, const void *values, char *text, size_t size) {
+  const void *field = (const char *)values + option->offset;
+  const struct option_integers *list = field;
+  const char *word = option->value_name;
+  switch (option->kind) {
+  case OPTION_FLAG: return snprintf(text, size, *(const bool *)field ? "on" : "off");
+  case OPTION_TEXT:
+    word = *(const char *const *)field;
+    return word && snprintf(text, size, "%s", word);
+  case OPTION_CHOICE:
+    for (int i = 0; i < *(const int *)field; i++) word += strcspn(word, "|") + 1;
+    return snprintf(text, size, "%.*s", (int)strcspn(word, "|"), word);
+  case OPTION_INTEGER: return show_number(option, *(const int *)field, text, size);
+  case OPTION_INTEGERS: return list->count && show_number(option, list->items[0], text, size);
+  case OPTION_NUMBER: return show_number(option, *(const double *)field, text, size);
+  default: return false;
+  }
 }

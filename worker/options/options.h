@@ -63,3 +63,7 @@ struct option_set {
 // Reads the invocation's arguments. On --help it prints that, and exits.
 bool options_parse(const struct invocation *invocation, const struct option_set *sets,
                    size_t set_count, struct error *error);
+
+// Writes the option's value among `values` as text. If it is empty or out of range, this leaves the
+// text as it is, and returns false.
+bool option_show(const struct option *option, const void *values, char *text, size_t size);

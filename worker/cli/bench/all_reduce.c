@@ -83,7 +83,8 @@ static bool time_paths(struct bench *bench, struct error *error) {
 bool bench_all_reduce_command(const struct invocation *invocation, struct error *error) {
   struct bench bench = {0};
   struct group_options options;
-  struct option_set sets[] = {OPTION_SET(OPTIONS, &bench), group_options_init_for_team(&options)};
+  struct option_set sets[] = {OPTION_SET(OPTIONS, &bench),
+                              group_options_init(&options, NEEDS_NO_MODEL)};
 
   options.lone_rank_count = 2;
   options.all_reduce = ALL_REDUCE_PEER;

@@ -68,7 +68,8 @@ static void follow(struct team *team) {
 bool bench_control_command(const struct invocation *invocation, struct error *error) {
   struct bench bench = {.batch = 32, .step_count = 2000};
   struct group_options options;
-  struct option_set sets[] = {OPTION_SET(OPTIONS, &bench), group_options_init_for_team(&options)};
+  struct option_set sets[] = {OPTION_SET(OPTIONS, &bench),
+                              group_options_init(&options, NEEDS_NO_MODEL)};
   if (!options_parse(invocation, sets, COUNT_OF(sets), error) || !team_find_place(&options, error))
     return false;
   struct team team;

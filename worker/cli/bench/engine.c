@@ -191,7 +191,7 @@ static bool run_bench(const struct invocation *invocation, bool decodes, struct 
   struct group_options *options = &bench.group_options;
   struct option_set sets[] = {OPTION_SET(OPTIONS, &bench),
                               {DECODE_OPTIONS, decodes ? COUNT_OF(DECODE_OPTIONS) : 0, &bench},
-                              group_options_init(options)};
+                              group_options_init(options, ALL_GROUP_OPTIONS)};
   options->max_batch = 1;
   options->needs_no_text = true;
   if (!options_parse(invocation, sets, COUNT_OF(sets), error)) return false;

@@ -184,7 +184,7 @@ bool bench_serve_command(const struct invocation *invocation, struct error *erro
   struct client *client = &load.client;
   struct option_set sets[] = {OPTION_SET(OPTIONS, &load), sampling_options_init(&load.sampling),
                               client_options(client), access_options_of_client(&client->access),
-                              group_options_init(&client->group_options)};
+                              group_options_init(&client->group_options, ALL_GROUP_OPTIONS)};
   if (!options_parse(invocation, sets, COUNT_OF(sets), error)) return false;
 
   if (!load.request_count) load.request_count = load.concurrency ? 4 * load.concurrency : 64;
