@@ -27,7 +27,7 @@ struct engine {
   struct request_meter shown_meter;
   uint64_t steps;
   struct rank_work *work; // By rank.
-  bool idle, draining, stopping;
+  bool idle, stopping;
 };
 
 static void record_work(struct engine *engine, int rank, uint64_t graph_replays, double time_s) {
@@ -144,7 +144,7 @@ void engine_log_load(struct engine *engine) {
 void engine_stop(struct engine *engine) {
   if (engine->load_log) load_log_stop(engine->load_log);
   pthread_mutex_lock(&engine->lock);
-  engine->draining = engine->stopping = true;
+  engine->stopping = true;
   pthread_cond_broadcast(&engine->changed);
   pthread_mutex_unlock(&engine->lock);
   pthread_join(engine->thread, NULL);
@@ -165,13 +165,10 @@ static bool queue_has_room(const struct engine *engine, size_t count) {
          (size_t)engine->options.max_queue + (size_t)free_slots;
 }
 
-enum engine_verdict engine_submit(struct engine *engine, struct request *const *requests,
-                                  size_t count) {
+bool engine_submit(struct engine *engine, struct request *const *requests, size_t count) {
   pthread_mutex_lock(&engine->lock);
-  enum engine_verdict verdict = engine->draining                ? ENGINE_DRAINING
-                                : queue_has_room(engine, count) ? ENGINE_ACCEPTED
-                                                                : ENGINE_QUEUE_FULL;
-  if (verdict == ENGINE_ACCEPTED) {
+  bool accepts = !engine->stopping && queue_has_room(engine, count);
+  if (accepts) {
     double now_s = clock_now_s();
     for (size_t i = 0; i < count; i++) {
       request_hold(requests[i]);
@@ -181,13 +178,7 @@ enum engine_verdict engine_submit(struct engine *engine, struct request *const *
     pthread_cond_broadcast(&engine->changed);
   }
   pthread_mutex_unlock(&engine->lock);
-  return verdict;
-}
-
-void engine_drain(struct engine *engine) {
-  pthread_mutex_lock(&engine->lock);
-  engine->draining = true;
-  pthread_mutex_unlock(&engine->lock);
+  return accepts;
 }
 
 void engine_await_idle(struct engine *engine) {
@@ -205,8 +196,7 @@ void engine_set_replays_graphs(struct engine *engine, bool replays) {
 
 struct engine_load engine_load(struct engine *engine) {
   pthread_mutex_lock(&engine->lock);
-  struct engine_load load = {.is_draining = engine->draining,
-                             .running_requests = engine->load.running_count,
+  struct engine_load load = {.running_requests = engine->load.running_count,
                              .max_running_requests = engine->options.limits.slot_count,
                              .max_waiting_requests = engine->options.max_queue,
                              .waiting_requests =

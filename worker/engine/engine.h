@@ -13,10 +13,7 @@ struct engine_options {
   bool no_prefix_reuse;
 };
 
-enum engine_verdict { ENGINE_ACCEPTED, ENGINE_QUEUE_FULL, ENGINE_DRAINING };
-
 struct engine_load {
-  bool is_draining;
   int running_requests, waiting_requests, max_running_requests, max_waiting_requests;
   uint64_t kv_tokens_total, kv_tokens_used;
   uint64_t steps, preemptions, prefilled_tokens, generated_tokens; // So far.
@@ -44,11 +41,7 @@ void engine_stop(struct engine *engine);
 
 // Accepts all of one call's requests or none, and holds each that it accepts until it ends. More
 // than may run and wait together always find the queue full.
-enum engine_verdict engine_submit(struct engine *engine, struct request *const *requests,
-                                  size_t count);
-
-// Accepts no more requests.
-void engine_drain(struct engine *engine);
+bool engine_submit(struct engine *engine, struct request *const *requests, size_t count);
 
 // Waits until no request is left and no step is in flight.
 void engine_await_idle(struct engine *engine);

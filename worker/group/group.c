@@ -223,10 +223,6 @@ static void log_start(const struct group *group, double elapsed_s) {
   free(paths);
 }
 
-static bool submit(struct engine *engine, struct request *const *requests, size_t count) {
-  return engine_submit(engine, requests, count) == ENGINE_ACCEPTED;
-}
-
 struct group *group_start(const struct group_options *options, char **argv, struct error *error) {
   double started_s = clock_now_s();
   if (!check_if_alone(options, error)) return NULL;
@@ -255,7 +251,7 @@ struct group *group_start(const struct group_options *options, char **argv, stru
       .tokenizer = group->tokenizer,
       .max_context = capacity.max_context,
       .max_requests = (size_t)group->limits.slot_count + (size_t)options->max_queue,
-      .submit = submit,
+      .submit = engine_submit,
       .engine = engine_start(group->rank, group->team.control, engine),
       .ranks = group->ranks,
       .rank_count = options->rank_count};

@@ -104,7 +104,7 @@ static void on_own_token(void *context) {
 static bool run_requests(struct bench *bench, struct request **requests, int count,
                          struct error *error) {
   struct engine *engine = bench->group->service.engine;
-  ASSERT(engine_submit(engine, requests, (size_t)count) == ENGINE_ACCEPTED);
+  ASSERT(engine_submit(engine, requests, (size_t)count));
   struct request_output output = {0};
   while (output.end == REQUEST_RUNNING) {
     clock_sleep_s(POLL_S);
