@@ -18,6 +18,7 @@ struct device {
   const struct kernels *kernels;
   char name[DEVICE_NAME_BYTES];
   char bus_id[DEVICE_BUS_ID_BYTES]; // As the driver writes it; empty for the CPU.
+  uint64_t card_bytes;              // All of a GPU's memory.
   enum dtype weight_dtype;          // Of matrices.
   enum dtype activation_dtype;      // Of activations, the KV cache, norm weights and biases.
 

@@ -153,6 +153,7 @@ struct device *cuda_device_open(enum dtype checkpoint_dtype, int ordinal, struct
   gpu->cuda.device = (struct device){
       .kind = DEVICE_CUDA,
       .kernels = &CUDA_KERNELS,
+      .card_bytes = properties.totalGlobalMem,
       .weight_dtype = dtype,
       .activation_dtype = dtype,
       .adopt = adopt,

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.card import card_mib
 from tests.support.checkpoint import CONFIG, random_prompt
-from tests.support.program import lockstep, resident_mib
+from tests.support.program import error_line, lockstep, resident_mib
 from tests.support.shapes import SHAPES, write_config
 
 MIB = 2**20
@@ -72,3 +72,19 @@ def test_the_default_is_the_card_that_is_there(gpu, report, tmp_path):
     report(f"{planned['device']}: plan finds {found_mib:.0f} MiB, nvidia-smi {usable_mib} free")
     assert planned["device"].startswith("cuda:0")
     assert found_mib == pytest.approx(usable_mib, rel=TOLERANCE)
+
+
+@pytest.mark.parametrize("tp", [1, 2])
+def test_a_group_takes_no_more_of_the_card_than_it_may(tp, gpu, start_group, report, tmp_path):
+    model, before_mib = write_config(tmp_path, SHAPES["1B"]), card_mib("used")
+    with start_group(model, tp, random_weights=True, gpu_memory_utilization=0.3) as group:
+        group.client.generate(random_prompt(2000), max_tokens=4)
+        share = (card_mib("used") - before_mib) / card_mib("total")
+    report(f"--tp {tp} --gpu-memory-utilization 0.3 takes {share:.3f} of the card")
+    assert 0.25 < share <= 0.3
+
+
+def test_a_share_that_is_too_small_is_named(gpu, tmp_path):
+    options = ["--model", write_config(tmp_path, SHAPES["8B"]), "--random-weights"]
+    result = lockstep("generate", *options, "--prompt-ids", 1, "--gpu-memory-utilization", 0.05)
+    assert "--gpu-memory-utilization allows" in error_line(result, 2)

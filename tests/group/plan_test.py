@@ -69,6 +69,14 @@ def test_the_cache_takes_what_is_left(llama_70b):
     assert four == plan(llama_70b, "--tp", 4, "--gpu-memory", "81920MiB")
 
 
+def test_no_more_of_a_card_is_taken_than_is_allowed(llama_70b):
+    whole = plan(llama_70b, "--tp", 4, "--gpu-memory", "80G")
+    part = plan(llama_70b, "--tp", 4, "--gpu-memory", "80G", "--gpu-memory-utilization", 0.6)
+    assert 0.58 < part["ranks"][0]["total_bytes"] / whole["device_bytes"] <= 0.6
+    small = plan(llama_70b, "--tp", 4, "--gpu-memory", "80G", "--gpu-memory-utilization", 0.4)
+    assert (small["fits"], small["smallest_tp"]) == (False, 5)
+
+
 def test_limits_change_the_plan(llama_70b):
     def limited(*limits):
         return plan(llama_70b, "--tp", 2, "--gpu-memory", "80G", *limits)
@@ -88,6 +96,7 @@ def test_limits_change_the_plan(llama_70b):
     [
         *((["--gpu-memory", size], "80G") for size in ["80", "", "G", "-1G", "nanG", "80GG"]),
         (["--gpu-memory", "80G", "--device", "cpu"], "--device cpu"),
+        *((["--gpu-memory-utilization", share], "0.001 to 1") for share in [0, 90]),
         (["--tp", 65], "--tp 1 to 64"),
         (["--max-context", 131073], "131072"),
     ],

@@ -64,6 +64,11 @@ static bool read_model(struct memory_plan *plan, struct error *error) {
   return sizing_step_limits(options, &plan->config, kind, &plan->basis.limits, error);
 }
 
+static void limit_memory(struct memory_plan *plan, uint64_t free_bytes, uint64_t card_bytes) {
+  uint64_t allowed_bytes = sizing_allowed_bytes(&plan->options, plan->basis.kind, card_bytes);
+  plan->device_bytes = MIN(free_bytes, allowed_bytes);
+}
+
 static bool assume_gpu(struct memory_plan *plan, const char *size, struct error *error) {
   static const struct {
     const char *name;
@@ -76,7 +81,8 @@ static bool assume_gpu(struct memory_plan *plan, const char *size, struct error 
       bytes = count * (double)UNITS[i].bytes;
   if (!(bytes >= MIB && bytes <= MAX_GPU_BYTES))
     return error_input(error, "--gpu-memory takes a size such as 80G or 81559M, not '%s'", size);
-  plan->device_bytes = (uint64_t)(bytes * USABLE_SHARE);
+  uint64_t card_bytes = (uint64_t)(bytes * USABLE_SHARE);
+  limit_memory(plan, card_bytes, card_bytes);
   snprintf(plan->device_name, sizeof plan->device_name, "a GPU of %.4g GiB", bytes / GIB);
   return true;
 }
@@ -91,8 +97,8 @@ static bool find_memory(struct memory_plan *plan, struct error *error) {
   if (!device) return error_prefix(error, "without --gpu-memory");
   // Opening the device has taken a context out of what is free.
   struct shard whole = shard_of(&plan->config, 0, 1);
-  plan->device_bytes =
-      device->free_bytes(device) + footprint_of(&plan->basis, &whole).context_bytes;
+  uint64_t context_bytes = footprint_of(&plan->basis, &whole).context_bytes;
+  limit_memory(plan, device->free_bytes(device) + context_bytes, device->card_bytes);
   memcpy(plan->device_name, device->name, sizeof plan->device_name);
   device->close(device);
   return true;

@@ -124,6 +124,9 @@ static bool load_rank(struct group *group, struct error *error) {
       .shard = shard_of(&group->config, team->rank, MAX(options->rank_count, options->shard_of)),
       .limits = group->limits,
       .device_sharers = team->placement.sharer_count,
+      .allowed_bytes =
+          has_device ? sizing_allowed_bytes(options, team->device_kind, team->device->card_bytes)
+                     : 0,
       .captures_graphs = group->has_graphs,
       .tunes_kernels = !options->repeatable,
       .graph_dot_path = team->rank ? NULL : options->graph_dot_path,

@@ -19,6 +19,7 @@ struct group_options {
   bool no_prefix_reuse;
   int log_level; // enum log_level
   int max_batch, max_context, max_queue, kv_tokens, prefill_tokens;
+  double gpu_memory_share;
   double rank_timeout_s, join_timeout_s, step_timeout_s;
   const char *graph_dot_path;
   int node_count, node_rank;

@@ -54,3 +54,9 @@ bool sizing_capacity(const struct group_options *options, const struct model_con
                 context, capacity->max_context);
   return true;
 }
+
+uint64_t sizing_allowed_bytes(const struct group_options *options, enum device_kind kind,
+                              uint64_t card_bytes) {
+  if (kind == DEVICE_CPU || !options->gpu_memory_share) return UINT64_MAX;
+  return (uint64_t)(options->gpu_memory_share * (double)card_bytes);
+}

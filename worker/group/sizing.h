@@ -17,3 +17,7 @@ struct capacity {
 bool sizing_capacity(const struct group_options *options, const struct model_config *config,
                      enum device_kind kind, int64_t pages_that_fit, struct capacity *capacity,
                      struct error *error);
+
+// The most that the ranks on one device may take together, whatever is free.
+uint64_t sizing_allowed_bytes(const struct group_options *options, enum device_kind kind,
+                              uint64_t card_bytes);

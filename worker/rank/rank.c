@@ -46,7 +46,13 @@ bool rank_check_fit(struct device *device, const struct rank_options *options,
   uint64_t needed =
       footprint_bytes(&footprint, page_count) - footprint.context_bytes + footprint.headroom_bytes;
   uint64_t free_bytes = device->free_bytes(device), share = free_bytes / options->device_sharers;
-  if (needed <= share) return true;
+  uint64_t allowed = options->allowed_bytes / options->device_sharers;
+  if (needed <= share)
+    return needed + footprint.context_bytes <= allowed ||
+           error_input(
+               error,
+               "the model needs %.1f GiB on each rank, and --gpu-memory-utilization allows %.1f",
+               (double)(needed + footprint.context_bytes) / GIB, (double)allowed / GIB);
   uint64_t whole_bytes = free_bytes + options->device_sharers * footprint.context_bytes;
   int enough = footprint_smallest_group(&basis, whole_bytes, page_count);
   char *remedy =
@@ -168,7 +174,9 @@ struct rank_sizes rank_sizes(const struct rank *rank) {
 int64_t rank_pages_that_fit(const struct rank *rank) {
   struct device *device = rank->forward.device;
   uint64_t share = device->free_bytes(device) / rank->options.device_sharers;
-  return footprint_pages_in(&rank->footprint, share);
+  uint64_t allowed = rank->options.allowed_bytes / rank->options.device_sharers;
+  uint64_t taken = footprint_bytes(&rank->footprint, 0);
+  return footprint_pages_in(&rank->footprint, MIN(share, allowed - MIN(taken, allowed)));
 }
 
 bool rank_allocate_kv(struct rank *rank, int page_count, struct error *error) {

@@ -10,7 +10,8 @@ struct rank_options {
   const struct model_config *config;
   struct shard shard;
   struct step_limits limits;
-  int device_sharers; // Ranks that draw on the same memory, this one included.
+  int device_sharers;     // Ranks that draw on the same memory, this one included.
+  uint64_t allowed_bytes; // The most that they may take together.
   bool captures_graphs;
   bool tunes_kernels;         // By timing them, for the graphs.
   const char *graph_dot_path; // Where to draw the graph of one sequence, or NULL.
@@ -44,7 +45,7 @@ void *rank_scratch(const struct rank *rank);
 void rank_connect(struct rank *rank, struct collective *collective);
 void rank_disconnect(struct rank *rank);
 
-// The KV pages that fit in this rank's share of the memory that is free now.
+// The KV pages that fit in this rank's share of the memory that is free now, and allowed.
 int64_t rank_pages_that_fit(const struct rank *rank);
 bool rank_allocate_kv(struct rank *rank, int page_count, struct error *error);
 
