@@ -154,9 +154,9 @@ static bool have_all_knocked(const struct control *control, const struct spawned
 static void tell_followers(struct control *control, const struct spawned *spawned, double wait_s) {
   for (int rank = 1; rank < control->options.rank_count; rank++)
     if (control->links[rank].call) turn_away(control->links[rank].call, &control->refusal);
-  if (wait_s && !have_all_knocked(control, spawned))
-    log_info("staying for up to %g s to tell the other nodes: %s", wait_s,
-             control->refusal.message);
+  if (wait_s > JOIN_NOTICE_S && !have_all_knocked(control, spawned))
+    log_warning("staying for up to %g s to tell the other nodes: %s", wait_s,
+                control->refusal.message);
   double deadline_s = clock_now_s() + wait_s;
   while (!have_all_knocked(control, spawned) &&
          clock_wait_until(&control->changed, &control->lock, deadline_s))
@@ -164,14 +164,15 @@ static void tell_followers(struct control *control, const struct spawned *spawne
 }
 
 bool reception_await(struct control *control, const struct spawned *spawned, struct error *error) {
-  // Whoever has missed all of this is not waited for again.
+  // Once this has passed, only a node that has just started is worth waiting for.
   double timeout_at_s = clock_now_s() + control->options.join_timeout_s;
   pthread_mutex_lock(&control->lock);
   bool is_whole = await_followers(control, spawned, error);
   if (!is_whole) {
     control->stopping = true;
     control->refusal = *error;
-    tell_followers(control, spawned, clock_now_s() < timeout_at_s ? TELLING_WAIT_S : 0);
+    tell_followers(control, spawned,
+                   clock_now_s() < timeout_at_s ? TELLING_WAIT_S : 2 * JOIN_MAX_PAUSE_S);
   }
   pthread_mutex_unlock(&control->lock);
   if (is_whole) return true;
