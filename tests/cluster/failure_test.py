@@ -172,3 +172,13 @@ def test_an_idle_rank_uses_under_a_hundredth_of_a_core(model):
         shares = [(cpu_time_s(pid) - used) / idle_s for pid, used in zip(pids, before, strict=True)]
     print(f"shares of a core: {shares}")
     assert max(shares) < 0.01
+
+
+def test_a_follower_that_comes_to_blames_itself(model):
+    with Cluster(model, 2, rank_timeout=RANK_TIMEOUT_S) as cluster:
+        leader, follower = cluster.start(), cluster.nodes[1]
+        cluster.freeze(follower.process.pid)
+        assert_fail_and_name("lost rank 1", [leader], None)
+        follower.process.send_signal(signal.SIGCONT)
+        assert_fail_and_name("this rank itself stalled", [follower], None)
+        assert "lost rank 0" not in follower.log()
