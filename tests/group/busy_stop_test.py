@@ -14,11 +14,12 @@ import grpc
 import pytest
 from grpc import StatusCode
 
-from tests.support.client import CALL_TIMEOUT_S, Client, Completion, endless, wait_until
+from tests.support.client import CALL_TIMEOUT_S, Client, Completion, endless, finish, wait_until
 from tests.support.program import Group
 
 STOPS = int(os.environ.get("LOCKSTEP_STOPS", "4"))
 CLIENTS, PAUSED_TOKENS = 20, 400
+PING = b"\0\0\x08\x06" + bytes(13)  # A frame of HTTP/2.
 
 
 def keep_busy(address, seed, under_way):
@@ -75,6 +76,44 @@ def has_hung_up(group):
     with Client(group.address) as client, contextlib.suppress(grpc.RpcError):
         return not client.status()
     return True
+
+
+def copy(source, target, flowing):
+    with contextlib.suppress(OSError):
+        while (data := source.recv(4096)) and flowing.wait():
+            target.sendall(data)
+    with contextlib.suppress(OSError):
+        target.shutdown(socket.SHUT_WR)
+
+
+def test_the_end_of_a_stream_arrives_over_a_slow_link(model):
+    """It is still in the server's socket when the client next pings."""
+    upstream, downstream = threading.Event(), threading.Event()
+    upstream.set()
+    downstream.set()
+    with (
+        Group(model, drain_timeout=600) as group,
+        socket.create_server(("127.0.0.1", 0)) as relay,
+        socket.socket() as far,
+        Client(f"127.0.0.1:{relay.getsockname()[1]}") as client,
+    ):
+        far.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        far.connect(("127.0.0.1", int(group.address.split(":")[1])))
+        connected = grpc.channel_ready_future(client.channel)
+        with relay.accept()[0] as near:
+            for way in [(near, far, upstream), (far, near, downstream)]:
+                threading.Thread(target=copy, args=way, daemon=True).start()
+            connected.result(CALL_TIMEOUT_S)
+            downstream.clear()
+            stream = client.start(endless(max_tokens=400, top_logprobs=20))
+            wait_until(lambda: group.client.status().ranks[0].steps >= 400)
+            group.process.terminate()
+            wait_until(lambda: has_hung_up(group))
+            far.sendall(PING)
+            downstream.set()
+            assert len(finish(stream).ids) == 400
+            client.channel.close()
+            assert group.wait() == 0
 
 
 def test_idle_clients_do_not_hold_up_a_stop(model):
