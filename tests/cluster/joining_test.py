@@ -244,3 +244,14 @@ def test_ranks_join_over_tls(names, model, ids_of_one_rank, tmp_path):
         cluster.launch(1, cluster_tls_key="/not/read")
         leader.await_ready()
         assert sampled_ids("--server", leader.address) == ids_of_one_rank
+
+
+def test_a_follower_that_gives_up_during_a_handshake_exits_cleanly(model, tmp_path):
+    chain, key = write_certificate(tmp_path, "ranks")
+    other_chain, _ = write_certificate(tmp_path, "other")
+    with Cluster(model, 2, cluster_tls_cert=chain, cluster_tls_key=key) as cluster:
+        cluster.launch(0)
+        for extra_ms in range(0, 40, 4):
+            timeout_s = 0.1 + extra_ms / 1000
+            follower = cluster.launch(1, cluster_tls_cert=other_chain, join_timeout=timeout_s)
+            assert_all_fail([follower], 1, "was not reached")

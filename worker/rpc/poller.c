@@ -2,6 +2,7 @@
 
 #include <grpc/support/log.h>
 #include <math.h>
+#include <openssl/crypto.h>
 
 #include "worker/base/clock.h"
 #include "worker/base/thread.h"
@@ -34,6 +35,8 @@ static void start_grpc(void) {
   if (!getenv("GRPC_VERBOSITY")) gpr_set_log_function(drop_log_line);
   // Clusters name their hosts in ways that only the C library knows, such as LDAP.
   setenv("GRPC_DNS_RESOLVER", "native", false);
+  // OpenSSL must stay up too: one of gRPC's threads may be in a handshake at the exit.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
   grpc_init();
 }
 
