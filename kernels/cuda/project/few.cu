@@ -3,6 +3,11 @@
 //
 // A block owns 16 weight rows, and walks along their columns through a ring of stages in shared
 // memory. Each warp multiplies a slice of every stage on the tensor cores.
+//
+// The blocks already fill the card and keep memory busy, so other tile heights, or a split of the
+// columns over blocks, gain nothing. While weights stream at the full rate any other load takes 2
+// to 3 us, which is why the early loads are paced, and why the next kernel's weights are not
+// prefetched: that costs a whole model more than it gives a small shard.
 #include "kernels/cuda/project/fused.cuh"
 
 constexpr int ROWS = 16, WARPS = 8, THREADS = WARPS * WARP;
