@@ -51,6 +51,9 @@ void nccl_set_environment(int rank, bool shares_gpu, bool is_on_loopback) {
   require("NCCL_SYM_NOWIN_ENABLE", "0", "symmetric kernels may run only where they are proved");
   // Connections that were made on first use might find that the KV cache has taken their memory.
   prefer("NCCL_RUNTIME_CONNECT", "0");
+  // NCCL gathers by PAT where each host has one rank. With it, 2.28.3 over sockets hangs in the
+  // first collectives of some starts. It is meant for many more hosts than a group has.
+  prefer("NCCL_PAT_ENABLE", "0");
   if (is_on_loopback) prefer("NCCL_SOCKET_IFNAME", "lo");
   if (shares_gpu) allow_sharing(rank);
 }
