@@ -99,13 +99,18 @@ def test_the_metrics_port_stops_reading_from_a_client_that_does(model):
 
 
 @contextlib.contextmanager
-def small_server(model):
-    """With 512 MiB. A sanitizer needs more, and still checks that nothing is lost."""
+def small_server(model, spare_mib=None):
+    """With 512 MiB, or so much beyond what it has at rest, which cuBLASLt makes 190 MiB more.
+
+    A sanitizer needs more, and still checks that nothing is lost.
+    """
     with Group(model, LEAN_SANITIZER, max_batch=4, kv_tokens=1 << 18) as group:
         process = Path(f"/proc/{group.process.pid}")
         is_sanitized = re.search(r"lib[at]san", (process / "maps").read_text())
         if not is_sanitized:
-            resource.prlimit(group.process.pid, resource.RLIMIT_DATA, (512 * MIB, 512 * MIB))
+            at_rest_kib = int(re.search(r"VmData:\s*(\d+)", (process / "status").read_text())[1])
+            limit = 1024 * at_rest_kib + spare_mib * MIB if spare_mib else 512 * MIB
+            resource.prlimit(group.process.pid, resource.RLIMIT_DATA, (limit, limit))
         yield group
         assert serves_a_new_client(group)
 
@@ -151,7 +156,7 @@ def codes_of_a_rush(group, message, count, connection_count):
 
 @pytest.mark.parametrize("connection_count", [1, 64])
 def test_large_requests_at_once_are_bounded_and_ordinary_ones_pass(connection_count, long_model):
-    with small_server(long_model) as group:
+    with small_server(long_model, spare_mib=320) as group:
         codes = codes_of_a_rush(group, padded(15 * MIB), 64, connection_count)
         assert codes <= {StatusCode.OK, StatusCode.RESOURCE_EXHAUSTED}
         # The largest there are, and a full batch and queue with prompts of about 100,000 tokens.
