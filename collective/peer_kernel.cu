@@ -1,17 +1,16 @@
-// Each rank pushes its words into a cell of every peer's inbox, and takes its peers' words out of
-// its own. A cell that is not empty is its own flag, so a sum costs one trip over the link, and no
-// fence.
+// Each rank pushes its words into cells of every peer's inbox, and takes its peers' words out of
+// its own. A cell that is not empty is its own flag, so a sum is one trip over the link, unfenced.
 //
 // In the PTX memory model, every access to a cell is a relaxed 64-bit operation at system scope. It
 // is thus single-copy atomic, and a taken word publishes no other memory. What is left to show is
 // that a put meets an empty cell:
 // - A take is one read-modify-write that leaves the cell empty. Nothing comes between its read and
 //   its write in coherence order, so the next put follows both.
-// - A block alternates between two turns of cells. It puts for exchange n + 2 only once it has
-// taken
-//   n + 1, which its peer has put only after the kernel that took n had ended. That put depends on
-//   the take having returned, so a take cannot read the word of n + 2 in place of that of n.
-// A word belongs to the same block in every exchange, so blocks keep their own turns.
+// - A block alternates between two turns of cells, and a word always belongs to the same block. It
+//   puts for exchange n + 2 only once it has taken n + 1, which its peer has put only after the
+//   kernel that took n had ended. So a take of n cannot read the word of n + 2.
+// - A take starts only once a load has seen the word, so no put races with it. Over PCIe, a GPU's
+//   atomics are not promised to be atomic against another's stores.
 #include "collective/peer_kernel.h"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/tiles.cuh"
@@ -26,6 +25,8 @@ __device__ static void put(uint64_t *cell, uint64_t word) {
 
 __device__ static uint64_t take(uint64_t *cell) {
   uint64_t word;
+  asm volatile("ld.relaxed.sys.global.b64 %0, [%1];" : "=l"(word) : "l"(cell) : "memory");
+  if (word == EMPTY) return word;
   asm volatile("atom.relaxed.sys.global.exch.b64 %0, [%1], %2;"
                : "=l"(word)
                : "l"(cell), "l"(EMPTY)
