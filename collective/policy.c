@@ -10,13 +10,17 @@
 // and it never waits. It then reads partial sums that are not yet written.
 enum { FIRST_WITH_WINDOWS = 22700, FIRST_THAT_RACES = 22800, FIRST_MENDED = 23007 };
 
+enum { SYS_LEVEL = 4 }; // NCCL_P2P_LEVEL=SYS, as a number.
+
 // Owners turn P2P off where it loses writes. NCCL's own windows do not heed that.
 static bool allows_p2p(struct policy policy, struct error *why_not) {
-  const char *level = environment_text("NCCL_P2P_LEVEL", "");
+  const char *level = environment_text("NCCL_P2P_LEVEL", "SYS");
   if (strcmp(environment_text("NCCL_P2P_DISABLE", "0"), "0") != 0)
     return error_failure(why_not, "NCCL_P2P_DISABLE is set");
-  if (strcmp(level, "LOC") == 0 || strcmp(level, "0") == 0 ||
-      (strcmp(level, "NVL") == 0 && policy.farthest > LINK_NVLINK))
+  // The levels between the first and the last tell PCIe links apart, which the topology does not.
+  bool allows_none = strcmp(level, "LOC") == 0 || strcmp(level, "0") == 0;
+  bool allows_all = strcmp(level, "SYS") == 0 || strtol(level, NULL, 10) >= SYS_LEVEL;
+  if (allows_none || (!allows_all && policy.farthest > LINK_NVLINK))
     return error_failure(why_not, "NCCL_P2P_LEVEL is %s", level);
   return true;
 }

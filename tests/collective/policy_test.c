@@ -41,6 +41,8 @@ static const struct {
     {{AUTO, 8, LINK_NVLINK, SAFE}, NULL, NULL, "NCCL_P2P_DISABLE", "0"},
     {{AUTO, 8, LINK_NVLINK, SAFE}, NULL, NULL, "NCCL_P2P_LEVEL", "NVL"},
     {{AUTO, 2, LINK_PCIE, SAFE}, "NVLink", "NCCL_P2P_LEVEL", "NCCL_P2P_LEVEL", "NVL"},
+    {{AUTO, 2, LINK_PCIE, SAFE}, "NVLink", "NCCL_P2P_LEVEL is PXB", "NCCL_P2P_LEVEL", "PXB"},
+    {{AUTO, 2, LINK_PCIE, SAFE}, "NVLink", NULL, "NCCL_P2P_LEVEL", "SYS"},
 };
 
 static void expect(size_t index, enum path path, const char *reason) {
