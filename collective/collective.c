@@ -1,6 +1,7 @@
 #include "collective/collective.h"
 
 #include "collective/paths.h"
+#include "worker/base/deadline.h"
 #include "worker/base/memory.h"
 
 const char *path_name(enum path path) {
@@ -9,6 +10,21 @@ const char *path_name(enum path path) {
                                                 [PATH_WINDOW] = "NCCL in a symmetric window",
                                                 [PATH_PEER] = "peer memory"};
   return NAMES[path];
+}
+
+const char *path_likely_fault(enum path path) {
+  switch (path) {
+  case PATH_HOST: return "check the network between the ranks, and their memory";
+  case PATH_NCCL:
+    return "PCIe ACS or an IOMMU may be losing writes between GPUs, or a firewall blocking NCCL; "
+           "try NCCL_P2P_DISABLE=1, or NCCL_SOCKET_IFNAME";
+  case PATH_WINDOW:
+    return "this NCCL, the fabric manager, PCIe ACS or an IOMMU may be at fault; NCCL_WIN_ENABLE=0 "
+           "avoids this path";
+  default:
+    return "PCIe ACS or an IOMMU may be losing writes between GPUs; --allreduce nccl avoids this "
+           "path";
+  }
 }
 
 struct collective collective_over(struct collective *beneath, enum path path) {
@@ -51,7 +67,11 @@ char *collective_describe(const struct collective *collective) {
 }
 
 struct collective *collective_close_top(struct collective *collective) {
+  static const double TIMEOUT_S = 20;
   struct collective *beneath = collective->beneath;
+  struct deadline *deadline =
+      deadline_start(TIMEOUT_S, "disconnecting from the other ranks", "one of them may be stuck");
   collective->close(collective);
+  deadline_meet(deadline);
   return beneath;
 }

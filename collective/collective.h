@@ -35,6 +35,9 @@ struct collective {
 // As logs and reports show it.
 const char *path_name(enum path path);
 
+// Why a path may hang or be wrong, and what to try.
+const char *path_likely_fault(enum path path);
+
 // residual[i] += the ranks' partial_sums[i], with the same bits on every rank. Spoils the partial
 // sums.
 void collective_reduce_into(struct collective *collective, void *residual, size_t count);

@@ -17,16 +17,13 @@ static bool prove(struct collective *collective, const struct connect_options *o
   return right;
 }
 
-static struct deadline *start_opening(const struct connect_options *options) {
-  return deadline_start(options->timeout_s, "connecting the GPUs", "see --join-timeout");
-}
-
 static struct collective *open_nccl(struct device *device, struct bootstrap ranks,
                                     const struct connect_options *options) {
   if (options->topology->hides_gpus && ranks.rank == 0)
     log_warning("a cgroup hides some ranks' GPUs from other ranks on their host, so NCCL may fail "
                 "or be slow; in Slurm, ask for --gpus-per-node, not --gpus-per-task");
-  struct deadline *deadline = start_opening(options);
+  struct deadline *deadline = deadline_start(options->timeout_s, "connecting the GPUs through NCCL",
+                                             path_likely_fault(PATH_NCCL));
   struct collective *nccl = nccl_open(device, ranks, options->max_count);
   deadline_meet(deadline);
   return nccl;
@@ -46,11 +43,13 @@ static struct collective *try_on_top(struct collective *beneath, enum path path,
   outcome->state = PATH_PASSED_OVER;
   if (!bootstrap_agree(ranks, is_allowed, why_not)) return beneath;
 
-  struct deadline *deadline = start_opening(options);
+  char *task = string_format("setting up sums through %s", path_name(path));
+  struct deadline *deadline = deadline_start(PROOF_DEADLINE_S, task, path_likely_fault(path));
   struct collective *top = path == PATH_WINDOW
                                ? window_open(beneath, why_not)
                                : peer_open(beneath, options->topology->shares_gpus, why_not);
   deadline_meet(deadline);
+  free(task);
   if (!top) {
     // NCCL is free to decline a window, but GPUs with P2P ought to reach each other's memory.
     if (path == PATH_PEER) outcome->state = PATH_FAILED;

@@ -9,7 +9,7 @@ struct connect_options {
   size_t max_count;
   void *scratch; // On the device, with room for `max_count` activations.
   bool uses_graphs;
-  double timeout_s; // For opening a path.
+  double timeout_s; // For NCCL to connect, which takes longer the more hosts there are.
 };
 
 enum path_state {

@@ -20,21 +20,6 @@ struct proof {
   struct device_graph *graph;
 };
 
-static const char *likely_cause(enum path path) {
-  switch (path) {
-  case PATH_HOST: return "check the network between the ranks, and their memory";
-  case PATH_NCCL:
-    return "PCIe ACS or an IOMMU may be losing writes between GPUs, or a firewall blocking NCCL; "
-           "try NCCL_P2P_DISABLE=1, or NCCL_SOCKET_IFNAME";
-  case PATH_WINDOW:
-    return "this NCCL, the fabric manager, PCIe ACS or an IOMMU may be at fault; NCCL_WIN_ENABLE=0 "
-           "avoids this path";
-  default:
-    return "PCIe ACS or an IOMMU may be losing writes between GPUs; --allreduce nccl avoids this "
-           "path";
-  }
-}
-
 static void queue_check(struct proof *proof, bool gathers, size_t count) {
   struct device *device = proof->collective->device;
   bool on_gpu = device->kind == DEVICE_CUDA;
@@ -75,7 +60,7 @@ static void queue_round(void *context) {
 static bool judge(struct proof *proof, void (*queue)(void *context), struct error *why_not) {
   struct collective *collective = proof->collective;
   struct device *device = collective->device;
-  const char *cause = likely_cause(collective->path);
+  const char *cause = path_likely_fault(collective->path);
   char *task = string_format("a trial of sums through %s", path_name(collective->path));
   struct deadline *deadline = deadline_start(PROOF_DEADLINE_S, task, cause);
   queue(proof);

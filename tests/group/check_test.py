@@ -62,3 +62,10 @@ def test_a_missing_gpu_is_a_verdict():
         "check", "--device", "cuda", "--json", environment={"CUDA_VISIBLE_DEVICES": ""}
     )
     assert result.returncode == 1 and "--device cuda" in json.loads(result.stdout)["failure"]
+
+
+def test_a_fall_back_to_the_cpu_is_in_the_verdict():
+    hidden = {"CUDA_VISIBLE_DEVICES": ""}
+    assert "NO GPU was checked" in lockstep("check", environment=hidden).stdout.splitlines()[-1]
+    assert json.loads(lockstep("check", "--json", environment=hidden).stdout)["why_no_gpu"]
+    assert json.loads(check("--json").stdout)["why_no_gpu"] is None

@@ -15,6 +15,7 @@
 
 // Of a logprob. Rounding to bf16 gives about 0.05, and wrong partial sums on one rank of eight 2.
 static const double GPU_TOLERANCE = 0.25, CPU_TOLERANCE = 1e-3;
+static const double ONE_HOST_CONNECT_TIMEOUT_S = 45;
 
 // A fatal error has to find this, to print what is known by then.
 static struct check {
@@ -158,6 +159,8 @@ bool check_command(const struct invocation *invocation, struct error *error) {
   options.on_fatal = print_report;
   if (!options_parse(invocation, sets, COUNT_OF(sets), error) || !team_find_place(&options, error))
     return false;
+  // So that the check ends within a minute. Several hosts have --join-timeout, which may be raised.
+  if (options.launch.is_on_loopback) options.connect_timeout_s = ONE_HOST_CONNECT_TIMEOUT_S;
   check.report.rank_count = options.rank_count;
   bool passed = team_form(&check.team, &options, invocation->argv, error) &&
                 team_place(&check.team, error) && load(error) && try_paths(error);

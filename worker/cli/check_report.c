@@ -61,8 +61,13 @@ void check_report_print(const struct check_report *report, const char *failure) 
   if (report->team->placement.group_shares_devices)
     puts("\nRanks share a device, so the times are not those of separate GPUs.");
   if (report->paths_in_use) printf("\nA group's sums go through %s.\n", report->paths_in_use);
-  printf("%s: %s\n", failure ? "FAILED" : "PASSED",
-         failure ? failure : "a small model gets the results of one rank on the CPU");
+  const char *why_no_gpu = report->team->why_no_gpu.message;
+  if (failure)
+    printf("FAILED: %s\n", failure);
+  else if (*why_no_gpu)
+    printf("PASSED on the CPU, but NO GPU was checked: %s\n", why_no_gpu);
+  else
+    puts("PASSED: a small model gets the results of one rank on the CPU");
   fflush(stdout);
 }
 
@@ -104,9 +109,9 @@ void check_report_print_json(const struct check_report *report, const char *fail
   for (int path = PATH_COUNT - 1; path >= 0; path--)
     if (is_reported(report, path)) json_array_append_new(paths, path_json(report, path));
   output_json(json_pack(
-      "{sb so ss so si sb so so so}", "passed", !failure, "failure", text_or_null(failure),
-      "version", LOCKSTEP_VERSION, "nccl_version",
-      text_or_null(nccl_version() ? nccl_version_text(nccl_version()).text : NULL), "tp",
-      report->rank_count, "shared_device", report->team->placement.group_shares_devices,
+      "{sb so so ss so si sb so so so}", "passed", !failure, "failure", text_or_null(failure),
+      "why_no_gpu", text_or_null(report->team->why_no_gpu.message), "version", LOCKSTEP_VERSION,
+      "nccl_version", text_or_null(nccl_version() ? nccl_version_text(nccl_version()).text : NULL),
+      "tp", report->rank_count, "shared_device", report->team->placement.group_shares_devices,
       "sums_through", text_or_null(report->paths_in_use), "ranks", ranks, "paths", paths));
 }

@@ -31,8 +31,9 @@ struct group_options {
   struct monitor *monitor; // If there is one, a follower reports to it and closes it.
   // If it is set, a fatal error calls it, on any thread, with the message.
   void (*on_fatal)(const char *message);
-  int lone_rank_count; // The default of --tp where there is no launcher.
-  int shard_of;        // Above 1: run as the first of so many ranks, alone and with no collectives.
+  double connect_timeout_s; // For NCCL to connect the GPUs, if not --join-timeout.
+  int lone_rank_count;      // The default of --tp where there is no launcher.
+  int shard_of; // Above 1: run as the first of so many ranks, alone and with no collectives.
 
   // Set by team_find_place.
   struct launch launch;

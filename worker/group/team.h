@@ -13,6 +13,7 @@ struct team {
   struct spawned spawned;
   bool is_whole;
   enum device_kind device_kind;
+  struct error why_no_gpu; // Set if --device auto has fallen back to the CPU.
   struct placement placement;
   struct device *device;
   struct topology topology;

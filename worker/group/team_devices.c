@@ -2,13 +2,11 @@
 #include <stdio.h>
 
 #include "collective/nccl_library.h"
-#include "worker/base/deadline.h"
 #include "worker/base/log.h"
 #include "worker/base/thread_pool.h"
 #include "worker/group/team.h"
 
-static bool look_for_gpus(const struct team *team, struct placement_view *view,
-                          struct error *error) {
+static bool look_for_gpus(struct team *team, struct placement_view *view, struct error *error) {
   memcpy(view->host, control_member(team->control, team->rank)->host, sizeof view->host);
   if (team->options.device == CHOOSE_CPU) return true;
   int count = cuda_device_count(error);
@@ -16,6 +14,7 @@ static bool look_for_gpus(const struct team *team, struct placement_view *view,
   for (int gpu = 0; gpu < view->gpu_count; gpu++) view->gpu_ids[gpu] = cuda_device_identity(gpu);
   if (count > 0) return true;
   if (team->options.device == CHOOSE_CUDA) return error_prefix(error, "--device cuda");
+  team->why_no_gpu = *error;
   if (team->rank == 0) log_info("running on the CPU: %s", error->message);
   return true;
 }
@@ -64,19 +63,17 @@ bool team_open_collective(struct team *team, size_t max_count, void *scratch, st
                                     .max_count = max_count,
                                     .scratch = scratch,
                                     .uses_graphs = !options->no_graph,
-                                    .timeout_s = options->join_timeout_s};
+                                    .timeout_s = options->connect_timeout_s
+                                                     ? options->connect_timeout_s
+                                                     : options->join_timeout_s};
   team->collective = collective_connect(team->device, ranks, &connect, team->paths, error);
   return team->collective != NULL;
 }
 
 void team_close_path(struct team *team) {
-  static const double TIMEOUT_S = 20;
   struct collective *top = team->collective;
-  team->collective = top->beneath;
-  struct deadline *deadline =
-      deadline_start(TIMEOUT_S, "disconnecting from the other ranks", "one of them may be stuck");
+  team->collective = top->beneath; // First, since a fatal error may look at it meanwhile.
   collective_close_top(top);
-  deadline_meet(deadline);
 }
 
 void team_log_rank(const struct team *team) {
