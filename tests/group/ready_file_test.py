@@ -52,6 +52,22 @@ def test_a_crash_removes_the_file(number, model, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parametrize("name", ["SIGUSR1", "SIGALRM", "SIGXCPU", "SIGRTMAX"])
+def test_any_signal_that_ends_the_process_removes_the_file(name, model, tmp_path):
+    with Group(model, under=NO_CORE, ready_file=tmp_path / "ready") as group:
+        group.process.send_signal(signal.Signals[name])
+        assert group.wait() == -signal.Signals[name]
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_signal_that_ends_nothing_leaves_the_file(model, tmp_path):
+    under = ["env", "--ignore-signal=USR1"]
+    with Group(model, under=under, ready_file=tmp_path / "ready") as group:
+        for number in [signal.SIGUSR1, signal.SIGWINCH, signal.SIGCONT, signal.SIGCHLD]:
+            group.process.send_signal(number)
+        assert group.client.status() and (tmp_path / "ready").exists()
+
+
 def test_a_pipe_is_refused_and_left_alone(model, tmp_path):
     os.mkfifo(tmp_path / "ready")
     with Server(model, ready_file=tmp_path / "ready") as server:

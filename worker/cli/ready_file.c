@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -43,6 +44,28 @@ bool ready_file_clear(const char *path, struct error *error) {
   return cleared || error_input(error, "--ready-file %s: %s", path, strerror(errno));
 }
 
+static void remove_and_die(int number) {
+  ready_file_remove();
+  signal(number, SIG_DFL);
+  raise(number);
+}
+
+// The kernel spares a container's first process the signals that it has no handler for.
+static bool would_end_process(int number) {
+  struct sigaction action;
+  bool is_harmless = number == SIGCHLD || number == SIGCONT || number == SIGURG ||
+                     number == SIGWINCH || number == SIGTSTP || number == SIGTTIN ||
+                     number == SIGTTOU;
+  return !is_harmless && getpid() != 1 && sigaction(number, NULL, &action) == 0 &&
+         action.sa_handler == SIG_DFL;
+}
+
+static void remove_at_death(void) {
+  error_clean_up_at_death(ready_file_remove);
+  for (int number = 1; number < NSIG; number++)
+    if (would_end_process(number)) signal(number, remove_and_die);
+}
+
 bool ready_file_write(const char *path, const char *address, const char *host,
                       struct error *error) {
   bool wildcard = strncmp(address, "0.0.0.0:", 8) == 0 || strncmp(address, "[::]:", 5) == 0;
@@ -50,7 +73,7 @@ bool ready_file_write(const char *path, const char *address, const char *host,
   char *draft;
   own_file = open_draft(path, &draft);
   own_path = path;
-  error_clean_up_at_death(ready_file_remove);
+  remove_at_death();
   // A network file system sends the text only on a sync, and may have no locks.
   bool written = own_file >= 0 &&
                  dprintf(own_file, "%s%s\n", wildcard ? host : "", wildcard ? port : address) > 0 &&

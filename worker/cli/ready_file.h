@@ -9,7 +9,7 @@
 bool ready_file_clear(const char *path, struct error *error);
 
 // Writes `address`, with `host` in place of a wildcard. The file appears whole or not at all, and
-// goes if the process fails or crashes. `path` must last.
+// goes if the process fails, crashes, or dies of a signal that can be caught. `path` must last.
 bool ready_file_write(const char *path, const char *address, const char *host, struct error *error);
 
 // Removes what was written, if anything, unless a successor's has taken its place.
