@@ -28,6 +28,7 @@ from tests.support.program import LEAN_SANITIZER, Group, cpu_time_s
 FOUR_MEGABYTES = "the thing " * 400_000
 SMALL_WINDOW = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1024)]
 LONG_TOKEN, LONG_TOKEN_ID = "<" + "x" * 998 + ">", 264
+LONG_STOPS = [f"{i:04}".ljust(64, "x") for i in range(1024)]
 
 
 def peak_mib(group):
@@ -111,13 +112,12 @@ def test_a_long_text_is_served_where_only_its_end_is_kept(model):
 
 
 def test_128_choices_share_the_automaton_of_1024_stop_strings(model):
-    stops = [f"{i:04}".ljust(64, "x") for i in range(1024)]
     with Group(model, LEAN_SANITIZER) as group:
         generate = group.client.method("vllm.grpc.engine.VllmEngine.Generate")
         parameters = {"n": 128, "max_tokens": 4, "ignore_eos": True}
         list(generate(text="the", sampling_params=parameters))
         before_mib = peak_mib(group)
-        replies = generate(text="the", sampling_params={**parameters, "stop": stops})
+        replies = generate(text="the", sampling_params={**parameters, "stop": LONG_STOPS})
         assert sorted(each.complete.index for each in replies) == list(range(128))
         assert peak_mib(group) - before_mib < 32
 
@@ -168,3 +168,41 @@ def unless_full(call, *arguments):
         return call(*arguments)
     except grpc.RpcError as error:
         assert error.code() == StatusCode.RESOURCE_EXHAUSTED
+
+
+def with_most_biases(message):
+    """The vocabulary is small, so it repeats one entry, which only the encoding of a map can."""
+    one = message_class("GenerateRequest")(sampling={"logit_bias": {5: 1}})
+    entries = one.sampling.SerializeToString() * 2**18
+    length = bytes(len(entries) >> shift & 0x7F | 0x80 * (shift < 21) for shift in (0, 7, 14, 21))
+    message.ClearField("sampling")
+    return message.SerializeToString() + one.SerializeToString()[:1] + length + entries
+
+
+@pytest.mark.parametrize(("field", "fitting"), [("stop", 71), ("logit_bias", 4)])
+def test_large_stop_strings_and_biases_share_one_budget(field, fitting, long_model):
+    if field == "stop":
+        data = endless(stop=LONG_STOPS).SerializeToString()
+    else:
+        data = with_most_biases(endless(n=16))
+    with Group(long_model, max_batch=1) as group:
+        send = group.client.channel.unary_stream(SERVICE + "Generate")
+
+        def hold(count):
+            held = []
+            while len(held) < count:
+                held.append(send(data, timeout=CALL_TIMEOUT_S))
+                wait_until(lambda: group.client.status().open_calls == 1 + len(held))
+            return held
+
+        running = group.client.start_streaming(endless())
+        held = hold(fitting)
+        refused = send(data, timeout=CALL_TIMEOUT_S)
+        wait_until(lambda: refused.done() or group.client.status().open_calls > 1 + fitting)
+        assert refused.done() and refused.code() == StatusCode.RESOURCE_EXHAUSTED
+        assert "128 MiB" in refused.details()
+        ordinary = [group.client.start(endless(stop=LONG_STOPS[:16])) for _ in range(100)]
+        wait_until(lambda: group.client.status().open_calls == 1 + fitting + len(ordinary))
+        assert all(call.cancel() for call in held + ordinary)
+        wait_until(lambda: group.client.status().open_calls == 1)
+        assert all(call.cancel() for call in [*hold(1), running])

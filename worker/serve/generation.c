@@ -82,12 +82,14 @@ static void start_preparing(struct generation *generation, const struct generate
 static struct generation *create(struct service *service, const struct generate_params *params,
                                  struct sink sink) {
   struct generation *generation = NEW(struct generation, 1);
-  *generation = (struct generation){
-      .service = service,
-      .sink = sink,
-      .account = account_open(service, params),
-      .entry = {.id = &generation->account.id, .wake = sink.wake, .context = sink.context},
-      .open_count = params->choice_count};
+  *generation = (struct generation){.service = service,
+                                    .sink = sink,
+                                    .account = account_open(service, params),
+                                    .entry = {.id = &generation->account.id,
+                                              .wake = sink.wake,
+                                              .context = sink.context,
+                                              .rule_bytes = params_rule_bytes(params)},
+                                    .open_count = params->choice_count};
   return generation;
 }
 

@@ -37,6 +37,12 @@ size_t params_bytes(const struct generate_params *params) {
          params->biases.count * sizeof(struct token_bias);
 }
 
+size_t params_rule_bytes(const struct generate_params *params) {
+  size_t choice_bytes =
+      params->stop_ids.count * sizeof(int32_t) + params->biases.count * sizeof(struct token_bias);
+  return stop_automaton_bytes(&params->stops) + params->choice_count * choice_bytes;
+}
+
 static bool check_count(const char *field, size_t count, size_t max, struct error *error) {
   return count <= max || error_input(error, "%s: %zu is over the limit of %zu", field, count, max);
 }

@@ -54,6 +54,8 @@ struct generate_params {
 struct generate_params params_defaults(const struct service *service);
 void params_free(struct generate_params *params);
 size_t params_bytes(const struct generate_params *params);
+// What its choices will hold for its rules: stop strings, stop ids and biases.
+size_t params_rule_bytes(const struct generate_params *params);
 
 // Every check that needs no tokenizing, quickly enough for a network thread.
 enum outcome params_check(const struct service *service, const struct generate_params *params,

@@ -3,6 +3,9 @@
 #include <stdio.h>
 
 #include "worker/base/clock.h"
+#include "worker/base/numbers.h"
+
+enum { SEAT_RULE_BYTES = 32 << 10, BUDGET_BYTES = 128 << 20 };
 
 struct roster {
   size_t seat_count;
@@ -10,7 +13,7 @@ struct roster {
   pthread_mutex_t lock; // Guards the rest, though the atomics are read without it.
   pthread_cond_t emptied;
   LIST_HEAD(, roster_entry) entries;
-  size_t taken_seats;
+  size_t taken_seats, drawn_bytes;
   atomic_int open_count;
   atomic_bool is_draining, is_cut_off;
   char last_words[ERROR_MESSAGE_BYTES];
@@ -37,11 +40,15 @@ static void set_seats(struct roster *roster, struct roster_entry *entry, size_t 
   roster->taken_seats = roster->taken_seats - entry->seat_count + seat_count;
   roster->open_count += (seat_count > 0) - (entry->seat_count > 0);
   entry->seat_count = seat_count;
+  if (seat_count > 0) return;
+  roster->drawn_bytes -= entry->drawn_bytes;
+  entry->drawn_bytes = 0;
 }
 
 enum outcome roster_enter(struct roster *roster, struct roster_entry *entry, size_t seat_count,
                           struct error *error) {
   enum outcome outcome = OUTCOME_OK;
+  size_t excess_bytes = entry->rule_bytes - MIN(entry->rule_bytes, seat_count * SEAT_RULE_BYTES);
   pthread_mutex_lock(&roster->lock);
   if (roster->is_draining) {
     outcome = OUTCOME_DRAINING;
@@ -52,8 +59,15 @@ enum outcome roster_enter(struct roster *roster, struct roster_entry *entry, siz
                   "the queue is full: %zu of at most %zu requests run, wait, or have output that "
                   "their clients have not read; try again later, or raise --max-queue",
                   roster->taken_seats, roster->seat_count);
+  } else if (roster->drawn_bytes + excess_bytes > BUDGET_BYTES) {
+    outcome = OUTCOME_QUEUE_FULL;
+    error_failure(error,
+                  "stop and logit_bias: with this call's, those of the open calls would take over "
+                  "%d MiB; try again later, or send fewer",
+                  BUDGET_BYTES >> 20);
   } else {
     LIST_INSERT_HEAD(&roster->entries, entry, in_roster);
+    roster->drawn_bytes += entry->drawn_bytes = excess_bytes;
     set_seats(roster, entry, seat_count);
     entry->is_listed = true;
   }

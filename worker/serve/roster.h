@@ -3,6 +3,7 @@
 //
 // It also bounds them. Each choice has a seat from its call's arrival until the last of its output
 // has left, so a client that stops reading goes on counting when the engine is long done with it.
+// A seat has room for ordinary stop strings and biases, and larger ones draw on a common budget.
 #pragma once
 
 #include <stdatomic.h>
@@ -16,11 +17,12 @@ struct roster_entry {
   // Tells of an abort or of last words. It must be quick, and must not call into the roster.
   void (*wake)(void *context);
   void *context;
+  size_t rule_bytes; // See params_rule_bytes.
   atomic_bool is_aborted;
 
   // Private, and zero at first.
   LIST_ENTRY(roster_entry) in_roster;
-  size_t seat_count;
+  size_t seat_count, drawn_bytes;
   bool is_listed;
 };
 
@@ -29,10 +31,12 @@ struct roster;
 struct roster *roster_create(size_t seat_count);
 void roster_free(struct roster *roster);
 
-// Lists the entry with so many seats, or else refuses it: the group drains, or too few are free.
+// Lists the entry with so many seats, or else refuses it: the group drains, too few are free,
+// or its rules do not fit the budget.
 enum outcome roster_enter(struct roster *roster, struct roster_entry *entry, size_t seat_count,
                           struct error *error);
-// Gives back all but so many of its seats. Only the entry's owner calls this.
+// Gives back all but so many of its seats, and with the last its part of the budget. Only the
+// entry's owner calls this.
 void roster_keep_seats(struct roster *roster, struct roster_entry *entry, size_t seat_count);
 // It is not woken once this returns. It need not have entered.
 void roster_leave(struct roster *roster, struct roster_entry *entry);

@@ -70,8 +70,15 @@ static void link_fallbacks(struct stop_automaton *automaton) {
   free(queue);
 }
 
+size_t stop_automaton_bytes(const struct stop_strings *stops) {
+  return stops->text.count * (1 + sizeof(struct trie_node) + sizeof(struct prefix));
+}
+
 struct stop_automaton *stop_automaton_create(const struct stop_strings *stops) {
   struct stop_automaton *automaton = NEW(struct stop_automaton, 1);
+  array_reserve(&automaton->stops, stops->text.count);
+  array_reserve(&automaton->trie, 1 + stops->text.count);
+  array_reserve(&automaton->prefixes, 1 + stops->text.count);
   array_push(&automaton->prefixes, (struct prefix){0});
   for (size_t i = 0, size; i < stops->ends.count; i++) {
     const char *stop = stop_strings_at(stops, i, &size);

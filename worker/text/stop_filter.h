@@ -19,6 +19,8 @@ struct stop_automaton;
 // Copies the strings, each of which is valid UTF-8 and not empty.
 struct stop_automaton *stop_automaton_create(const struct stop_strings *stops);
 void stop_automaton_free(struct stop_automaton *automaton);
+// What one for these strings takes, beyond a small constant.
+size_t stop_automaton_bytes(const struct stop_strings *stops);
 
 // One text's place in an automaton. It starts with the other fields at zero.
 struct stop_filter {
