@@ -42,14 +42,21 @@ def keep_busy(address, seed, under_way):
 
 
 @contextlib.contextmanager
-def paused_client(address):
-    command = [sys.executable, "-m", "tests.support.paused_client", address, str(PAUSED_TOKENS)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+def stopped(*arguments):
+    """A Python process that has stopped itself."""
+    with subprocess.Popen(
+        [sys.executable, *arguments], stdout=subprocess.PIPE, text=True
+    ) as process:
         try:
-            assert os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+            change = os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+            assert change.si_code == os.CLD_STOPPED
             yield process
         finally:
             process.kill()
+
+
+def paused_client(address):
+    return stopped("-m", "tests.support.paused_client", address, str(PAUSED_TOKENS))
 
 
 @pytest.mark.parametrize("stop", range(STOPS))
@@ -128,4 +135,33 @@ def test_idle_clients_do_not_hold_up_a_stop(model):
 def test_a_client_that_stays_paused_has_until_the_time_limit(model):
     with Group(model, drain_timeout=1) as group, paused_client(group.address):
         group.process.terminate()
+        assert group.wait() == 0
+
+
+FREEZE_AFTER_SMALL_CALLS = """
+import os, signal, sys
+from tests.support.client import Client
+with Client(sys.argv[1]) as client:
+    assert client.method("grpc.health.v1.Health.Check")() and client.status()
+    os.kill(os.getpid(), signal.SIGSTOP)
+"""
+
+
+def test_a_frozen_client_that_has_had_no_stream_does_not_hold_up_a_stop(model):
+    with (
+        Group(model, drain_timeout=600) as group,
+        stopped("-c", FREEZE_AFTER_SMALL_CALLS, group.address),
+    ):
+        group.process.terminate()
+        assert group.process.wait(20) == 0
+
+
+def test_a_client_that_was_paused_well_before_the_stop_is_waited_for(model):
+    with Group(model, drain_timeout=600) as group, paused_client(group.address) as paused:
+        wait_until(lambda: group.client.status().open_calls == 0)
+        group.process.terminate()
+        with pytest.raises(subprocess.TimeoutExpired):
+            group.process.wait(2)
+        paused.send_signal(signal.SIGCONT)
+        assert paused.communicate(timeout=CALL_TIMEOUT_S)[0] == f"{PAUSED_TOKENS}\n"
         assert group.wait() == 0

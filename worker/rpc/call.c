@@ -1,7 +1,9 @@
 // One call, on either side. At most one operation of each kind is pending at a time.
+#include <grpc/support/alloc.h>
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "worker/base/clock.h"
 #include "worker/base/utf8.h"
 #include "worker/rpc/inflow.h"
 
@@ -17,10 +19,21 @@ void rpc_call_hold(struct rpc_call *call) {
   atomic_fetch_add(&call->holders, 1);
 }
 
+// A peer that outlasts its timeout has answered a later ping, and so has read the answer.
+static void expect_reader(const struct rpc_call *call) {
+  char *peer = grpc_call_get_peer(call->grpc);
+  const char *colon = strrchr(peer, ':');
+  if (colon)
+    gate_expect_reader(call->poller->gate, (uint16_t)strtol(colon + 1, NULL, 10),
+                       clock_now_s() + call->poller->options.peer_timeout_s);
+  gpr_free(peer);
+}
+
 void rpc_call_release(struct rpc_call *call) {
   if (atomic_fetch_sub(&call->holders, 1) > 1) return;
   struct rpc_poller *poller = call->poller;
   for (size_t i = 0; i < call->outbox.count; i++) drop_outgoing(call, call->outbox.items[i]);
+  if (call->has_long_answer && !call->is_client && !call->is_standing) expect_reader(call);
   pthread_mutex_lock(&poller->lock);
   if (call->grpc) grpc_call_unref(call->grpc);
   LIST_REMOVE(call, in_poller);
@@ -66,19 +79,20 @@ static void flush(struct rpc_call *call) {
   grpc_slice_unref(why);
 }
 
-static void send_packed(struct rpc_call *call, grpc_byte_buffer *buffer) {
+static void send_packed(struct rpc_call *call, grpc_byte_buffer *buffer, bool is_of_stream) {
   struct rpc_outgoing outgoing = {buffer, grpc_byte_buffer_length(buffer)};
   call->poller->unsent_bytes += outgoing.bytes;
   pthread_mutex_lock(&call->lock);
   bool accepted = call->open && !call->finishing;
   if (accepted) array_push(&call->outbox, outgoing);
+  if (is_of_stream || outgoing.bytes > SMALL_ANSWER_BYTES) call->has_long_answer = true;
   flush(call);
   pthread_mutex_unlock(&call->lock);
   if (!accepted) drop_outgoing(call, outgoing);
 }
 
 void rpc_call_send(struct rpc_call *call, const void *message) {
-  send_packed(call, rpc_message_pack(message));
+  send_packed(call, rpc_message_pack(message), true);
 }
 
 // A copy of a buffer shares its bytes.
@@ -86,7 +100,7 @@ void rpc_call_send_to_all(struct rpc_call *const *calls, size_t count, const voi
   if (count == 0) return;
   grpc_byte_buffer *buffer = rpc_message_pack(message);
   for (size_t i = 0; i < count; i++)
-    send_packed(calls[i], i + 1 < count ? grpc_byte_buffer_copy(buffer) : buffer);
+    send_packed(calls[i], i + 1 < count ? grpc_byte_buffer_copy(buffer) : buffer, true);
 }
 
 bool rpc_call_is_sending(struct rpc_call *call) {
@@ -124,7 +138,7 @@ static bool refuse_if_backed_up(struct rpc_call *call, size_t answer_bytes) {
 
 void rpc_call_answer(struct rpc_call *call, const void *message) {
   if (refuse_if_backed_up(call, protobuf_c_message_get_packed_size(message))) return;
-  rpc_call_send(call, message);
+  send_packed(call, rpc_message_pack(message), false);
   rpc_call_finish(call, RPC_OK, "%s", "");
 }
 

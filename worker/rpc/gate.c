@@ -6,13 +6,14 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/sockios.h>
 #include <linux/tcp.h>
-#include <math.h>
 #include <netinet/in.h>
 #include <poll.h>
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -21,7 +22,7 @@
 #include "worker/base/log.h"
 #include "worker/base/numbers.h"
 
-enum { MAX_DESCRIPTORS = 1 << 15 };
+enum { MAX_DESCRIPTORS = 1 << 15, LINGER_MS = 1000, RECHECK_MS = 50 };
 static const double WARNING_PERIOD_S = 60, SHORTAGE_PAUSE_S = 0.01;
 
 struct gate {
@@ -30,6 +31,8 @@ struct gate {
   bool is_short_of_files;
   _Atomic uint64_t received_bytes;
   sem_t has_received;
+  // By the peer's port. Two hosts that use the same one only make for a longer wait.
+  _Atomic double *reading_until_s;
 
   pthread_mutex_t lock; // Guards the rest.
   bool is_closed;
@@ -66,6 +69,7 @@ struct gate *gate_open(int port, int max_connections) {
                         .first_descriptor = end - MIN(max_connections, end / 2),
                         .end_descriptor = end,
                         .is_short_of_files = max_connections > end / 2,
+                        .reading_until_s = NEW(_Atomic double, UINT16_MAX + 1),
                         .lock = PTHREAD_MUTEX_INITIALIZER};
   sem_init(&gate->has_received, 0, 0);
   newest = gate;
@@ -141,6 +145,10 @@ void gate_wake(struct gate *gate) {
   sem_post(&gate->has_received);
 }
 
+void gate_expect_reader(struct gate *gate, uint16_t peer_port, double until_s) {
+  gate->reading_until_s[peer_port] = until_s;
+}
+
 struct connections ARRAY_OF(struct pollfd);
 
 // A peer that has sent nothing waits for no answer.
@@ -175,6 +183,18 @@ static bool has_hung_up(int connection) {
   return bytes == 0 || (bytes < 0 && errno != EAGAIN);
 }
 
+// What the peer's kernel has acknowledged, a paused peer has still not read, and TCP does not tell.
+static bool may_have_to_read(const struct gate *gate, int connection) {
+  int unacknowledged = 0; // The end of the stream counts as a byte.
+  struct tcp_info times = {0};
+  struct sockaddr_in6 peer = {0};
+  ioctl(connection, SIOCOUTQ, &unacknowledged);
+  getsockopt(connection, IPPROTO_TCP, TCP_INFO, &times, &(socklen_t){sizeof times});
+  getpeername(connection, (struct sockaddr *)&peer, &(socklen_t){sizeof peer});
+  return unacknowledged > 1 || times.tcpi_last_data_sent < LINGER_MS ||
+         clock_now_s() < gate->reading_until_s[ntohs(peer.sin6_port)];
+}
+
 // A closed socket answers its peer's next ping with a reset, and that peer then drops whatever it
 // has yet to read. gRPC's own graceful shutdown would wait too, but it answers the calls that cross
 // its GOAWAY with CANCELLED, which no client tries again.
@@ -183,11 +203,12 @@ void gate_close(struct gate *gate, double deadline_s) {
   gate->is_closed = true;
   pthread_mutex_unlock(&gate->lock);
   struct connections open = take_connections(gate);
-  for (double left_s; open.count && (left_s = deadline_s - clock_now_s()) > 0;) {
-    poll(open.items, open.count, (int)ceil(fmin(left_s, 1) * 1e3));
+  while (open.count && clock_now_s() < deadline_s) {
+    poll(open.items, open.count, RECHECK_MS);
     for (size_t i = open.count; i-- > 0;) {
-      if (!open.items[i].revents || !has_hung_up(open.items[i].fd)) continue;
-      close(open.items[i].fd);
+      struct pollfd each = open.items[i];
+      if (!(each.revents && has_hung_up(each.fd)) && may_have_to_read(gate, each.fd)) continue;
+      close(each.fd);
       open.items[i] = open.items[--open.count];
     }
   }

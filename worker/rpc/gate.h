@@ -20,7 +20,10 @@ uint64_t gate_received_bytes(const struct gate *gate);
 void gate_await_bytes(struct gate *gate);
 void gate_wake(struct gate *gate);
 
+// Tells that the peer with this port may have an answer left to read, until that time.
+void gate_expect_reader(struct gate *gate, uint16_t peer_port, double until_s);
+
 // Refuses new connections, takes the open ones away from their library, and ends each behind what
-// has been written to it. Returns once the peers have read that far and hung up, or at the
-// deadline.
+// has been written to it. Returns once the peers that may have something left to read have hung
+// up, or at the deadline.
 void gate_close(struct gate *gate, double deadline_s);

@@ -20,6 +20,7 @@ struct rpc_poller {
   char *authorization; // The header's value, or NULL.
   grpc_completion_queue *queue;
   pthread_t *threads;
+  struct gate *gate;     // A server's.
   struct inflow *inflow; // NULL without max_transit_bytes.
   atomic_size_t unsent_bytes;
 
@@ -66,6 +67,7 @@ struct rpc_call {
   pthread_mutex_t lock; // Never held around a handler. Guards this block and starting operations.
   bool open;            // From when it is started until its status is known.
   bool sent_headers, sending, waking, finishing, finished;
+  bool has_long_answer;                        // A stream, or one large message.
   struct ARRAY_OF(struct rpc_outgoing) outbox; // The first is on its way while `sending`.
   enum rpc_code code;
   char why[ERROR_MESSAGE_BYTES];

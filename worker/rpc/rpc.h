@@ -104,8 +104,8 @@ void rpc_server_refuse_all(struct rpc_server *server, enum rpc_code code, const 
 // Waits until the calls that are open now have been written out and released, or until the
 // deadline.
 void rpc_server_await_open_calls(struct rpc_server *server, double deadline_s);
-// Ends every connection, and waits until its client has read all that was written, or until the
-// deadline. Nothing can be sent after it.
+// Ends every connection, and waits for the clients that may still be reading a stream or a large
+// answer, or until the deadline. Nothing can be sent after it.
 void rpc_server_hang_up(struct rpc_server *server, double deadline_s);
 // Cancels what is still open, and waits until every call has been released.
 void rpc_server_free(struct rpc_server *server);

@@ -16,7 +16,6 @@ struct rpc_server {
   struct rpc_poller poller;
   grpc_server *grpc;
   char *address;
-  struct gate *gate;
   grpc_call_details details; // Of the call being accepted.
 
   // Guarded by the poller's lock.
@@ -124,9 +123,10 @@ struct rpc_server *rpc_server_bind(const char *address, struct rpc_options optio
     return NULL;
   }
   server->address = string_format("%.*s:%d", (int)(strrchr(address, ':') - address), address, port);
-  server->gate = gate_open(port, options.max_connections);
+  server->poller.gate = gate_open(port, options.max_connections);
   server->max_calls = options.max_calls;
-  if (options.max_transit_bytes) server->poller.inflow = inflow_start(server->gate, &options);
+  if (options.max_transit_bytes)
+    server->poller.inflow = inflow_start(server->poller.gate, &options);
   server->on_accepted.handle = handle_accepted;
   grpc_server_start(server->grpc);
   accept_next(server);
@@ -204,7 +204,7 @@ void rpc_server_refuse_all(struct rpc_server *server, enum rpc_code code, const 
 }
 
 void rpc_server_hang_up(struct rpc_server *server, double deadline_s) {
-  gate_close(server->gate, fmax(deadline_s, clock_now_s() + REFUSAL_WAIT_S));
+  gate_close(server->poller.gate, fmax(deadline_s, clock_now_s() + REFUSAL_WAIT_S));
 }
 
 static void handle_shut_down(struct rpc_event *event, bool succeeded) {
