@@ -217,10 +217,23 @@ def test_runs_that_fail_do_not_fill_the_disk(hub):
         hub.faults = faults
         hub.expect_error(1, "HTTP status 403")
     (left,) = partial_files(hub)
-    os.utime(left, (time.time() - 3600,) * 2)
+    inode = left.stat().st_ino
+    left.with_name(f"{etag_of(SINGLE, WEIGHTS)}.{'0' * 16}.incomplete").write_bytes(WEIGHTS[:10])
     hub.faults = ["cut", "expired"]
     hub.expect_error(1, "HTTP status 403")
     assert [path.read_bytes() for path in partial_files(hub)] == [WEIGHTS[:2000]]
+    assert (hub.resolve() / SINGLE).stat().st_ino == inode
+
+
+def test_another_programs_partial_file_is_resumed_out_of_its_reach(hub):
+    (hub.cached / "blobs").mkdir(parents=True)
+    with (hub.cached / f"blobs/{etag_of(SINGLE, WEIGHTS)}.incomplete").open("ab", 0) as theirs:
+        theirs.write(WEIGHTS[:1000])
+        folder = hub.resolve()
+        theirs.write(WEIGHTS[1000:2000])
+    assert contents(folder) == WANTED
+    assert hub.ranges() == ["bytes=1000-"]
+    assert not partial_files(hub)
 
 
 def test_models_that_cannot_be_served_are_explained(hub):

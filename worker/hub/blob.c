@@ -50,8 +50,7 @@ static bool wait_for_lock(const struct download *download, int lock, struct erro
   bool patient = true;
   while (patient && flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     clock_sleep_s(LOCK_POLL_S);
-    uint64_t bytes;
-    free(hub_partial_longest(download->path, &bytes));
+    uint64_t bytes = hub_partial_most_bytes(download->path);
     if (bytes != seen_bytes) seen_s = clock_now_s();
     seen_bytes = bytes;
     progress_show(&progress, bytes);
@@ -86,40 +85,63 @@ static bool hash_matches(struct download *download) {
   return strcmp(digits, download->etag) == 0;
 }
 
-// Adds to the partial file and its hash, at sink.held_bytes.
-static bool append(struct download *download, const char *data, size_t size, struct error *error) {
+static bool write_at(const struct download *download, uint64_t offset, const char *data,
+                     size_t size, struct error *error) {
   for (size_t done = 0; done < size;) {
-    off_t offset = (off_t)(download->sink.held_bytes + done);
-    ssize_t written = pwrite(download->descriptor, data + done, size - done, offset);
+    ssize_t written =
+        pwrite(download->descriptor, data + done, size - done, (off_t)(offset + done));
     if (written < 0 && errno != EINTR) return hub_cache_cannot_write(download->partial_path, error);
     done += (size_t)MAX(written, 0);
   }
-  EVP_DigestUpdate(download->hash, data, size);
   return true;
 }
 
-// Copies what the furthest other download has, since there is no telling whether it still runs.
-static bool resume(struct download *download, struct error *error) {
-  uint64_t size_bytes;
-  char *path = hub_partial_longest(download->path, &size_bytes);
-  FILE *stream = path ? fopen(path, "rbe") : NULL;
-  free(path);
-  if (!stream) return true;
+// Starts the hash over, with the held bytes of `source`. Those of another file are copied too.
+static bool take_in(struct download *download, int source, struct error *error) {
+  start_hash(download);
   char block[COPY_BYTES];
-  bool ok = true;
-  for (size_t size; ok && (size = fread(block, 1, sizeof block, stream)) > 0;) {
-    ok = append(download, block, size, error);
-    download->resumed_bytes = download->sink.held_bytes += size;
+  for (uint64_t offset = 0, end = download->sink.held_bytes; offset < end;) {
+    ssize_t size = pread(source, block, MIN(sizeof block, end - offset), (off_t)offset);
+    if (size <= 0) return error_failure(error, "cannot read back %s", download->partial_path);
+    if (source != download->descriptor && !write_at(download, offset, block, (size_t)size, error))
+      return false;
+    EVP_DigestUpdate(download->hash, block, (size_t)size);
+    offset += (uint64_t)size;
   }
-  fclose(stream);
+  return true;
+}
+
+// Goes on in a copy of the held bytes, and leaves the old file to whoever else has it open.
+static bool move_to_new_file(struct download *download, struct error *error) {
+  unlink(download->partial_path);
+  int old = download->descriptor;
+  download->descriptor = hub_cache_create(download->partial_path, error);
+  bool ok = download->descriptor >= 0 && take_in(download, old, error);
+  close(old);
   return ok;
 }
 
+// A download that has stalled may have been taken for a dead one.
+static bool keep_own_file(struct download *download, struct error *error) {
+  if (access(download->partial_path, F_OK) == 0) return true;
+  if (is_done(download)) return error_failure(error, "another download has finished first");
+  return move_to_new_file(download, error);
+}
+
+static bool resume(struct download *download, struct error *error) {
+  bool is_foreign = hub_partial_take_idle(download->path, download->partial_path);
+  download->descriptor = hub_cache_create(download->partial_path, error);
+  if (download->descriptor < 0) return false;
+  off_t size = lseek(download->descriptor, 0, SEEK_END);
+  download->resumed_bytes = download->sink.held_bytes = (uint64_t)MAX(size, 0);
+  return is_foreign ? move_to_new_file(download, error)
+                    : take_in(download, download->descriptor, error);
+}
+
+// It never truncates, since the file may be a rival's by now.
 static bool start_afresh(struct download *download, struct error *error) {
-  start_hash(download);
   download->resumed_bytes = download->sink.held_bytes = 0;
-  return ftruncate(download->descriptor, 0) == 0 ||
-         hub_cache_cannot_write(download->partial_path, error);
+  return move_to_new_file(download, error);
 }
 
 static bool store(void *context, const char *data, size_t size, struct error *error) {
@@ -129,7 +151,10 @@ static bool store(void *context, const char *data, size_t size, struct error *er
     return error_failure(error, "the server sent more than the %" PRIu64 " bytes that it announced",
                          download->size_bytes);
   progress_show(&download->progress, offset + size - download->resumed_bytes);
-  return append(download, data, size, error);
+  if (!keep_own_file(download, error) || !write_at(download, offset, data, size, error))
+    return false;
+  EVP_DigestUpdate(download->hash, data, size);
+  return true;
 }
 
 static bool receive_rest(struct download *download, struct http *http, struct error *error) {
@@ -153,7 +178,7 @@ static bool receive_rest(struct download *download, struct http *http, struct er
 static bool receive_verified(struct download *download, struct http *http, struct error *error) {
   bool was_resumed;
   do {
-    if (!receive_rest(download, http, error)) return false;
+    if (!receive_rest(download, http, error) || !keep_own_file(download, error)) return false;
     if (download->sink.held_bytes == download->size_bytes && hash_matches(download)) return true;
     was_resumed = download->resumed_bytes > 0;
     if (!start_afresh(download, error)) return false;
@@ -170,31 +195,20 @@ static bool publish(const struct download *download, struct error *error) {
          hub_cache_cannot_write(download->path, error);
 }
 
-static bool fill_partial(struct download *download, struct http *http, struct error *error) {
-  struct stat created;
-  if (fstat(download->descriptor, &created) != 0)
-    return hub_cache_cannot_write(download->partial_path, error);
-  start_hash(download);
-  if (!resume(download, error)) return false;
-  hub_partial_remove_idle(download->path,
-                          (struct timespec){.tv_sec = created.st_mtim.tv_sec - PATIENCE_S});
-  if (!receive_verified(download, http, error) || !publish(download, error)) return false;
-  hub_partial_remove_idle(download->path, created.st_mtim);
-  return true;
-}
-
 static bool download_locked(struct download *download, struct http *http, struct error *error) {
-  download->descriptor = hub_cache_create(download->partial_path, error);
-  if (download->descriptor < 0) return false;
   download->hash = EVP_MD_CTX_new();
   if (!download->hash) fatal("out of memory");
   download->sink = (struct http_sink){.write = store, .context = download};
   // A rival that has finished makes up for any failure.
-  bool ok = fill_partial(download, http, error) || is_done(download);
+  bool ok = (resume(download, error) && receive_verified(download, http, error) &&
+             publish(download, error)) ||
+            is_done(download);
   EVP_MD_CTX_free(download->hash);
-  close(download->descriptor);
-  bool has_news = !ok && download->sink.held_bytes > download->resumed_bytes;
-  if (!has_news) unlink(download->partial_path);
+  if (download->descriptor >= 0) close(download->descriptor);
+  if (ok)
+    hub_partial_remove_all(download->path);
+  else if (download->sink.held_bytes == 0)
+    unlink(download->partial_path);
   return ok;
 }
 

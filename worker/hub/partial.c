@@ -2,14 +2,17 @@
 
 #include <dirent.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "worker/base/array.h"
+#include "worker/base/clock.h"
+#include "worker/base/numbers.h"
 #include "worker/base/random.h"
 
 #define SUFFIX ".incomplete"
-enum { RANDOM_DIGITS = 16 };
+enum { RANDOM_DIGITS = 16, WATCH_S = 1 };
 
 struct partial {
   char *path;
@@ -53,27 +56,50 @@ static void free_partials(struct partials *partials) {
   array_free(partials);
 }
 
-char *hub_partial_longest(const char *blob_path, uint64_t *size_bytes) {
+uint64_t hub_partial_most_bytes(const char *blob_path) {
   struct partials partials = list_partials(blob_path);
-  const char *longest = NULL;
-  *size_bytes = 0;
-  for (size_t i = 0; i < partials.count; i++) {
-    if ((uint64_t)partials.items[i].status.st_size <= *size_bytes) continue;
-    *size_bytes = (uint64_t)partials.items[i].status.st_size;
-    longest = partials.items[i].path;
-  }
-  char *path = longest ? string_format("%s", longest) : NULL;
+  off_t most = 0;
+  for (size_t i = 0; i < partials.count; i++) most = MAX(most, partials.items[i].status.st_size);
   free_partials(&partials);
-  return path;
+  return (uint64_t)most;
 }
 
-void hub_partial_remove_idle(const char *blob_path, struct timespec when) {
+static bool is_foreign(const struct partial *partial, const char *blob_path) {
+  return strcmp(partial->path + strlen(blob_path), SUFFIX) == 0;
+}
+
+static bool has_grown(const struct partial *partial) {
+  struct stat now;
+  return stat(partial->path, &now) != 0 || now.st_size != partial->status.st_size;
+}
+
+static int longest_first(const void *left, const void *right) {
+  const struct partial *a = left, *b = right;
+  return (a->status.st_size < b->status.st_size) - (a->status.st_size > b->status.st_size);
+}
+
+bool hub_partial_take_idle(const char *blob_path, const char *own_path) {
   struct partials partials = list_partials(blob_path);
-  for (size_t i = 0; i < partials.count; i++) {
-    struct timespec written = partials.items[i].status.st_mtim;
-    if (written.tv_sec == when.tv_sec ? written.tv_nsec <= when.tv_nsec
-                                      : written.tv_sec < when.tv_sec)
-      unlink(partials.items[i].path);
+  if (partials.count == 0) return false;
+  qsort(partials.items, partials.count, sizeof *partials.items, longest_first);
+  clock_sleep_s(WATCH_S);
+  const struct partial *taken = NULL;
+  for (const struct partial *each = partials.items; each < partials.items + partials.count;
+       each++) {
+    if (has_grown(each)) continue;
+    if (!taken && access(each->path, R_OK | W_OK) == 0 && rename(each->path, own_path) == 0)
+      taken = each;
+    else
+      unlink(each->path);
   }
+  bool took_foreign = taken && is_foreign(taken, blob_path);
+  free_partials(&partials);
+  return took_foreign;
+}
+
+void hub_partial_remove_all(const char *blob_path) {
+  struct partials partials = list_partials(blob_path);
+  for (size_t i = 0; i < partials.count; i++)
+    if (!is_foreign(&partials.items[i], blob_path)) unlink(partials.items[i].path);
   free_partials(&partials);
 }
