@@ -105,8 +105,12 @@ static void check_params(const struct service *service, struct generate_params *
 }
 
 static void read_own(const struct service *service, const Lockstep__V1__GenerateRequest *message) {
-  struct generate_params params = inference_read_request(service, message);
-  check_params(service, &params);
+  struct generate_params params;
+  struct error error;
+  if (inference_read_request(service, message, &params, &error) == OUTCOME_OK)
+    check_params(service, &params);
+  else
+    check_refusal(&error);
   params_free(&params);
 }
 

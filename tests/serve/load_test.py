@@ -8,7 +8,7 @@ from pathlib import Path
 
 import grpc
 import pytest
-from grpc import StatusCode
+from grpc import Compression, StatusCode
 from tokenizers import decoders
 
 from tests.support.checkpoint import make_tokenizer, write_checkpoint
@@ -95,6 +95,23 @@ def test_nobody_waits_while_megabytes_are_tokenized(model):
         assert [call.code() for call in calls] == [StatusCode.OK] * len(calls)
         assert max(rounds_s) < 2 * (time.monotonic() - started_s) / len(calls)
         assert statistics.quantiles(checks_s, n=10)[-1] < 0.1
+
+
+def test_large_messages_hold_up_no_health_check(model):
+    """A wait is counted in the messages that end meanwhile, which a busy machine slows too."""
+    data = endless(stop=["x"] * 400_000).SerializeToString()
+    with Group(model) as group, Client(group.address) as sender:
+        check = group.client.method("grpc.health.v1.Health.Check")
+        send = sender.channel.unary_unary(SERVICE + "Generate")
+        check()
+        calls = [send.future(data, CALL_TIMEOUT_S, compression=Compression.Gzip) for _ in range(24)]
+        most_during_a_check = 0
+        while (before := sum(call.done() for call in calls)) < len(calls):
+            check()
+            during = sum(call.done() for call in calls) - before
+            most_during_a_check = max(most_during_a_check, during)
+        assert {call.details() for call in calls} == {"stop: 400000 is over the limit of 1024"}
+        assert most_during_a_check < len(calls) / 3
 
 
 def test_a_text_of_4_mb_that_fits_is_served(verbose_model):

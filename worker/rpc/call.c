@@ -244,22 +244,70 @@ static bool deliver(struct rpc_call *call, grpc_byte_buffer *buffer) {
   return message != NULL;
 }
 
-static void handle_received(struct rpc_event *event, bool succeeded) {
-  struct rpc_call *call = event->call;
-  pthread_mutex_lock(&call->handler_lock);
-  const struct rpc_method *method = call->method;
-  bool streams = call->is_client || method->streams_requests;
+// With the handler lock held.
+static grpc_byte_buffer *take_received(struct rpc_call *call) {
   grpc_byte_buffer *buffer = call->received;
   call->received = NULL;
   call->receiving = false;
-  if (call->poller->inflow)
-    inflow_leave(call->poller->inflow, call, buffer ? grpc_byte_buffer_length(buffer) : 0);
-  if (buffer) {
-    if (deliver(call, buffer) && streams) receive(call);
-  } else if (succeeded && method->takes_turns) {
-    rpc_call_finish(call, RPC_OK, "%s", "");
-  } else if (succeeded && !call->is_client) {
-    refuse_message(call, "the stream of requests has ended too early");
+  return buffer;
+}
+
+// With the handler lock held.
+static void deliver_received(struct rpc_call *call) {
+  bool streams = call->is_client || call->method->streams_requests;
+  if (deliver(call, take_received(call)) && streams) receive(call);
+}
+
+static void start_turn(struct rpc_call *call) {
+  pthread_mutex_lock(&call->lock);
+  start(&call->on_turn, NULL, 0);
+  pthread_mutex_unlock(&call->lock);
+}
+
+static void handle_turn(struct rpc_event *event, bool succeeded) {
+  (void)succeeded;
+  struct rpc_call *call = event->call;
+  pthread_mutex_lock(&call->handler_lock);
+  if (call->has_status)
+    grpc_byte_buffer_destroy(take_received(call));
+  else
+    deliver_received(call);
+  close_if_done(call);
+  pthread_mutex_unlock(&call->handler_lock);
+
+  struct rpc_call *next = inflow_end_turn(call->poller->inflow);
+  if (!next) return;
+  start_turn(next);
+  rpc_call_release(next);
+}
+
+// With the handler lock held.
+static void await_turn(struct rpc_call *call, size_t bytes) {
+  enum inflow_turn turn = inflow_ask_turn(call->poller->inflow, call, bytes);
+  if (turn == TURN_NOW) start_turn(call);
+  if (turn != TURN_REFUSED) return;
+  grpc_byte_buffer_destroy(take_received(call));
+  rpc_call_finish(call, RPC_RESOURCE_EXHAUSTED,
+                  "large requests of over %zu MiB together wait to be unpacked; try again later",
+                  call->poller->options.max_transit_bytes >> 20);
+}
+
+static void handle_received(struct rpc_event *event, bool succeeded) {
+  struct rpc_call *call = event->call;
+  struct inflow *inflow = call->poller->inflow;
+  pthread_mutex_lock(&call->handler_lock);
+  size_t bytes = call->received ? grpc_byte_buffer_length(call->received) : 0;
+  if (inflow) inflow_leave(inflow, call, bytes);
+  if (!call->received) {
+    call->receiving = false;
+    if (succeeded && call->method->takes_turns)
+      rpc_call_finish(call, RPC_OK, "%s", "");
+    else if (succeeded && !call->is_client)
+      refuse_message(call, "the stream of requests has ended too early");
+  } else if (inflow && rpc_message_may_be_large(call->received)) {
+    await_turn(call, bytes);
+  } else {
+    deliver_received(call);
   }
   close_if_done(call);
   pthread_mutex_unlock(&call->handler_lock);
@@ -286,6 +334,7 @@ struct rpc_call *rpc_call_create(struct rpc_poller *poller) {
                             .lock = PTHREAD_MUTEX_INITIALIZER,
                             .on_headers = {handle_nothing, call},
                             .on_received = {handle_received, call},
+                            .on_turn = {handle_turn, call},
                             .on_sent = {handle_sent, call},
                             .on_finished = {handle_nothing, call},
                             .on_woken = {handle_woken, call},

@@ -19,6 +19,9 @@ struct inflow {
   pthread_mutex_t lock; // Guards the rest, and each call's `arrival`.
   TAILQ_HEAD(, rpc_call) waiting;
   uint64_t gone_bytes; // Of those received.
+  bool is_turn_taken;
+  TAILQ_HEAD(, rpc_call) queued; // For a turn.
+  uint64_t queued_bytes;
 };
 
 // At most this much is held. With the lock held, as is the next.
@@ -40,7 +43,9 @@ static void *enforce(void *argument) {
   while (!inflow->stopping) {
     gate_await_bytes(inflow->gate);
     pthread_mutex_lock(&inflow->lock);
-    while (settle(inflow) > inflow->max_bytes) {
+    // Queued messages take room too, but leave enough that small calls are not cancelled.
+    uint64_t room_bytes = inflow->max_bytes - MIN(inflow->queued_bytes, inflow->max_bytes / 2);
+    while (settle(inflow) > room_bytes) {
       struct rpc_call *oldest = TAILQ_FIRST(&inflow->waiting);
       stop_waiting(inflow, oldest);
       grpc_call_cancel_with_status(oldest->grpc, GRPC_STATUS_RESOURCE_EXHAUSTED, inflow->refusal,
@@ -65,6 +70,7 @@ struct inflow *inflow_start(struct gate *gate, const struct rpc_options *options
                                (int)(options->max_transit_bytes / MIB)),
       .lock = PTHREAD_MUTEX_INITIALIZER};
   TAILQ_INIT(&inflow->waiting);
+  TAILQ_INIT(&inflow->queued);
   inflow->thread = thread_start(enforce, inflow);
   return inflow;
 }
@@ -91,4 +97,32 @@ void inflow_leave(struct inflow *inflow, struct rpc_call *call, size_t bytes) {
   if (call->arrival.is_awaited) inflow->gone_bytes += bytes;
   stop_waiting(inflow, call);
   pthread_mutex_unlock(&inflow->lock);
+}
+
+enum inflow_turn inflow_ask_turn(struct inflow *inflow, struct rpc_call *call, size_t bytes) {
+  enum inflow_turn turn = TURN_REFUSED;
+  pthread_mutex_lock(&inflow->lock);
+  if (!inflow->is_turn_taken) {
+    turn = TURN_NOW;
+    inflow->is_turn_taken = true;
+  } else if (inflow->queued_bytes + bytes <= inflow->max_bytes) {
+    turn = TURN_LATER;
+    rpc_call_hold(call);
+    inflow->queued_bytes += call->arrival.queued_bytes = bytes;
+    TAILQ_INSERT_TAIL(&inflow->queued, call, arrival.in_inflow);
+  }
+  pthread_mutex_unlock(&inflow->lock);
+  return turn;
+}
+
+struct rpc_call *inflow_end_turn(struct inflow *inflow) {
+  pthread_mutex_lock(&inflow->lock);
+  struct rpc_call *next = TAILQ_FIRST(&inflow->queued);
+  inflow->is_turn_taken = next != NULL;
+  if (next) {
+    TAILQ_REMOVE(&inflow->queued, next, arrival.in_inflow);
+    inflow->queued_bytes -= next->arrival.queued_bytes;
+  }
+  pthread_mutex_unlock(&inflow->lock);
+  return next;
 }

@@ -11,9 +11,7 @@ enum { UNPACKED_FACTOR = 4 };
 
 enum { INFLATE_STEP_BYTES = 64 << 10, GZIP_OR_ZLIB = MAX_WBITS + 32 };
 
-// Larger messages are unpacked one at a time, so that their copies do not add up over the threads.
 enum { SMALL_MESSAGE_BYTES = 1 << 20, MAX_INFLATION = 1032 };
-static pthread_mutex_t large_message_lock = PTHREAD_MUTEX_INITIALIZER;
 
 grpc_byte_buffer *rpc_message_pack(const void *message) {
   grpc_slice slice = grpc_slice_malloc(protobuf_c_message_get_packed_size(message));
@@ -61,12 +59,16 @@ static bool inflate_slices(const grpc_slice_buffer *slices, size_t max_bytes,
   return slices->length == 0 || (status == Z_STREAM_END && stream.total_in == slices->length);
 }
 
+bool rpc_message_may_be_large(grpc_byte_buffer *buffer) {
+  bool is_compressed = buffer->data.raw.compression != GRPC_COMPRESS_NONE;
+  return grpc_byte_buffer_length(buffer) * (is_compressed ? MAX_INFLATION : 1) >
+         SMALL_MESSAGE_BYTES;
+}
+
 void *rpc_message_unpack(const ProtobufCMessageDescriptor *descriptor, grpc_byte_buffer *buffer,
                          size_t max_bytes, bool *is_too_large) {
   const grpc_slice_buffer *slices = &buffer->data.raw.slice_buffer;
   bool is_compressed = buffer->data.raw.compression != GRPC_COMPRESS_NONE, is_whole = true;
-  bool is_large = slices->length * (is_compressed ? MAX_INFLATION : 1) > SMALL_MESSAGE_BYTES;
-  if (is_large) pthread_mutex_lock(&large_message_lock);
   struct bytes packed = {0};
   if (is_compressed)
     is_whole = inflate_slices(slices, max_bytes, &packed);
@@ -80,7 +82,6 @@ void *rpc_message_unpack(const ProtobufCMessageDescriptor *descriptor, grpc_byte
     message =
         protobuf_c_message_unpack(descriptor, &allocator, packed.count, (uint8_t *)packed.items);
   array_free(&packed);
-  if (is_large) pthread_mutex_unlock(&large_message_lock);
   return message;
 }
 

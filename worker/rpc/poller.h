@@ -52,6 +52,7 @@ struct rpc_call {
     TAILQ_ENTRY(rpc_call) in_inflow;
     bool is_awaited;
     uint64_t after_bytes; // What the port had received when the wait began.
+    size_t queued_bytes;  // Of its message, while that waits for its turn.
   } arrival;
 
   pthread_mutex_t handler_lock; // Held around handlers, and guards this block.
@@ -72,7 +73,7 @@ struct rpc_call {
   enum rpc_code code;
   char why[ERROR_MESSAGE_BYTES];
 
-  struct rpc_event on_headers, on_received, on_sent, on_finished, on_woken, on_status;
+  struct rpc_event on_headers, on_received, on_turn, on_sent, on_finished, on_woken, on_status;
 };
 
 // A clock_now_s time, or INFINITY, as gRPC wants it.
@@ -89,6 +90,8 @@ struct rpc_call *rpc_call_create(struct rpc_poller *poller);
 void rpc_call_start(struct rpc_call *call, const struct rpc_method *method, void *context);
 
 grpc_byte_buffer *rpc_message_pack(const void *message);
+// Whether it may take long to unpack, and much memory.
+bool rpc_message_may_be_large(grpc_byte_buffer *buffer);
 // Returns NULL for bytes that are no such message, or that would swell greatly in memory; and for
 // those that inflate to more than `max_bytes`, when it also sets `is_too_large`.
 void *rpc_message_unpack(const ProtobufCMessageDescriptor *descriptor, grpc_byte_buffer *buffer,

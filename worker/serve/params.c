@@ -80,8 +80,7 @@ static bool check_sampling(const struct sampling *sampling, struct error *error)
 static bool check_biases(const struct service *service, const struct generate_params *params,
                          struct error *error) {
   const float max = MAX_SAMPLING_MAGNITUDE;
-  if (!check_count("sampling.logit_bias", params->biases.count, MAX_BIAS_ENTRIES, error) ||
-      !check_count("sampling.logit_bias times n", params->biases.count * params->choice_count,
+  if (!check_count("sampling.logit_bias times n", params->biases.count * params->choice_count,
                    MAX_CALL_BIAS_ENTRIES, error))
     return false;
   for (size_t i = 0; i < params->biases.count; i++) {
@@ -96,8 +95,7 @@ static bool check_biases(const struct service *service, const struct generate_pa
 static bool check_stops(const struct service *service, const struct generate_params *params,
                         struct error *error) {
   const struct stop_strings *stops = &params->stops;
-  if (!check_count("stop", stops->ends.count, MAX_STOP_STRINGS, error) ||
-      !check_size("stop", &stops->text, MAX_STOP_BYTES, error) ||
+  if (!check_size("stop", &stops->text, MAX_STOP_BYTES, error) ||
       (stops->ends.count && !tokenizing_is_possible(service, "stop", error)))
     return false;
   for (size_t i = 0, size; i < stops->ends.count; i++) {
@@ -107,8 +105,7 @@ static bool check_stops(const struct service *service, const struct generate_par
       return error_input(error, "stop: string %zu is not valid UTF-8", i);
   }
   const struct token_ids *ids = &params->stop_ids;
-  return check_count("stop_token_ids", ids->count, MAX_STOP_TOKEN_IDS, error) &&
-         tokenizing_check_ids(service, "stop_token_ids", ids->items, ids->count, error);
+  return tokenizing_check_ids(service, "stop_token_ids", ids->items, ids->count, error);
 }
 
 static size_t prompt_count(const struct generate_params *params) {
@@ -128,8 +125,7 @@ static uint32_t most_generated(const struct service *service,
 }
 
 static bool check_fit(const struct service *service, const struct generate_params *params,
-                      struct error *error) {
-  size_t prompt = prompt_count(params);
+                      size_t prompt, struct error *error) {
   size_t least = params->generates_nothing ? 0 : MAX(params->max_tokens, 1);
   return prompt + least <= (size_t)service->max_context ||
          error_input(error, "prompt and max_tokens: %zu + %zu tokens exceed the context of %d",
@@ -153,7 +149,7 @@ static enum outcome check_ids(const struct service *service, const struct genera
     error_input(error, "prompt: it is empty; set text or %s", params->ids_field);
     return OUTCOME_INVALID;
   }
-  if (!check_fit(service, params, error)) return OUTCOME_TOO_LONG;
+  if (!check_fit(service, params, prompt_count(params), error)) return OUTCOME_TOO_LONG;
   bool is_valid =
       tokenizing_check_ids(service, field, prompt_ids(params), prompt_count(params), error) &&
       check_positions(service, params, error);
@@ -181,9 +177,26 @@ static enum outcome check_text(const struct service *service, const struct gener
   return may_fit ? OUTCOME_OK : refuse_text(service, params, error);
 }
 
+static bool check_lists(struct list_counts counts, struct error *error) {
+  return check_count("sampling.logit_bias", counts.biases, MAX_BIAS_ENTRIES, error) &&
+         check_count("stop", counts.stops, MAX_STOP_STRINGS, error) &&
+         check_count("stop_token_ids", counts.stop_ids, MAX_STOP_TOKEN_IDS, error);
+}
+
+enum outcome params_check_counts(const struct service *service,
+                                 const struct generate_params *params, struct list_counts counts,
+                                 struct error *error) {
+  if (!check_lists(counts, error)) return OUTCOME_INVALID;
+  return !counts.ids || check_fit(service, params, counts.ids, error) ? OUTCOME_OK
+                                                                      : OUTCOME_TOO_LONG;
+}
+
 enum outcome params_check(const struct service *service, const struct generate_params *params,
                           struct error *error) {
-  if (!check_size("request_id", &params->id, MAX_ID_BYTES, error) ||
+  struct list_counts counts = {.biases = params->biases.count,
+                               .stops = params->stops.ends.count,
+                               .stop_ids = params->stop_ids.count};
+  if (!check_lists(counts, error) || !check_size("request_id", &params->id, MAX_ID_BYTES, error) ||
       !check_size("cache_salt", &params->cache_salt, REQUEST_MAX_SALT_BYTES, error) ||
       !check_choices(service, params->choice_count, error) ||
       !check_count("top_logprobs", params->top_logprobs, MAX_ALTERNATIVES, error) ||

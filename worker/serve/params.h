@@ -57,6 +57,16 @@ size_t params_bytes(const struct generate_params *params);
 // What its choices will hold for its rules: stop strings, stop ids and biases.
 size_t params_rule_bytes(const struct generate_params *params);
 
+// How many items a request's lists have.
+struct list_counts {
+  size_t ids, biases, stops, stop_ids;
+};
+
+// For an adapter, once it has set the lengths: refuses lists that are not worth copying.
+enum outcome params_check_counts(const struct service *service,
+                                 const struct generate_params *params, struct list_counts counts,
+                                 struct error *error);
+
 // Every check that needs no tokenizing, quickly enough for a network thread.
 enum outcome params_check(const struct service *service, const struct generate_params *params,
                           struct error *error);

@@ -67,9 +67,16 @@ static void send_reply(void *context, struct rpc_call *call, const struct part *
 
 void inference_on_generate(void *context, struct rpc_call *call, void *message) {
   const Lockstep__V1__GenerateRequest *request = message;
-  bool *wants_logprobs = NEW(bool, 1);
-  *wants_logprobs = request->logprobs || request->top_logprobs;
-  struct generate_params params = inference_read_request(context, request);
+  struct generate_params params;
+  struct error error;
+  enum outcome outcome = inference_read_request(context, request, &params, &error);
+  bool has_logprobs = request->logprobs || request->top_logprobs;
   rpc_message_free(message);
+  if (outcome != OUTCOME_OK) {
+    stream_refuse(context, call, &params, outcome, error.message);
+    return;
+  }
+  bool *wants_logprobs = NEW(bool, 1);
+  *wants_logprobs = has_logprobs;
   stream_open(context, call, &params, (struct stream_format){send_reply, free, wants_logprobs});
 }

@@ -7,9 +7,11 @@
 
 void inference_start(struct service *service, struct rpc_server *server);
 
-// Copies a message's fields, and checks none.
-struct generate_params inference_read_request(const struct service *service,
-                                              const Lockstep__V1__GenerateRequest *message);
+// Copies a message's fields, and checks only the counts of its lists. `params` is always to be
+// freed.
+enum outcome inference_read_request(const struct service *service,
+                                    const Lockstep__V1__GenerateRequest *message,
+                                    struct generate_params *params, struct error *error);
 
 // Handlers, whose `context` is the struct service.
 void inference_on_generate(void *context, struct rpc_call *call, void *message);

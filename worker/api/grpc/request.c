@@ -19,27 +19,38 @@ static void read_sampling(const Lockstep__V1__Sampling *message, struct generate
   }
 }
 
-struct generate_params inference_read_request(const struct service *service,
-                                              const Lockstep__V1__GenerateRequest *message) {
-  struct generate_params params = params_defaults(service);
-  if (message->prompt_case == LOCKSTEP__V1__GENERATE_REQUEST__PROMPT_TEXT)
-    array_append(&params.text, message->text.data, message->text.len);
-  if (message->prompt_case == LOCKSTEP__V1__GENERATE_REQUEST__PROMPT_TOKENS)
-    array_append(&params.ids, message->tokens->ids, message->tokens->n_ids);
-  array_append(&params.cache_salt, message->cache_salt.data, message->cache_salt.len);
-
-  params.choice_count = MAX(message->n, 1);
-  params.max_tokens = message->max_tokens;
-  params.min_tokens = message->min_tokens;
-  params.generates_nothing = message->score_only;
+static void read_lengths(const Lockstep__V1__GenerateRequest *message,
+                         struct generate_params *params) {
+  params->choice_count = MAX(message->n, 1);
+  params->max_tokens = message->max_tokens;
+  params->min_tokens = message->min_tokens;
+  params->generates_nothing = message->score_only;
   if (message->prompt_logprobs || message->score_only)
-    params.score_from = MAX(message->prompt_logprobs_from, 1);
-  params.top_logprobs = message->top_logprobs;
-  if (message->sampling) read_sampling(message->sampling, &params);
+    params->score_from = MAX(message->prompt_logprobs_from, 1);
+  params->top_logprobs = message->top_logprobs;
+}
 
+enum outcome inference_read_request(const struct service *service,
+                                    const Lockstep__V1__GenerateRequest *message,
+                                    struct generate_params *params, struct error *error) {
+  *params = params_defaults(service);
+  read_lengths(message, params);
+  bool has_ids = message->prompt_case == LOCKSTEP__V1__GENERATE_REQUEST__PROMPT_TOKENS;
+  struct list_counts counts = {.ids = has_ids ? message->tokens->n_ids : 0,
+                               .biases = message->sampling ? message->sampling->n_logit_bias : 0,
+                               .stops = message->n_stop,
+                               .stop_ids = message->n_stop_token_ids};
+  enum outcome outcome = params_check_counts(service, params, counts, error);
+  if (outcome != OUTCOME_OK) return outcome;
+
+  if (message->prompt_case == LOCKSTEP__V1__GENERATE_REQUEST__PROMPT_TEXT)
+    array_append(&params->text, message->text.data, message->text.len);
+  if (has_ids) array_append(&params->ids, message->tokens->ids, counts.ids);
+  array_append(&params->cache_salt, message->cache_salt.data, message->cache_salt.len);
+  if (message->sampling) read_sampling(message->sampling, params);
   for (size_t i = 0; i < message->n_stop; i++)
-    stop_strings_add(&params.stops, (const char *)message->stop[i].data, message->stop[i].len);
-  array_append(&params.stop_ids, message->stop_token_ids, message->n_stop_token_ids);
-  params.ignores_eos = message->ignore_eos;
-  return params;
+    stop_strings_add(&params->stops, (const char *)message->stop[i].data, message->stop[i].len);
+  array_append(&params->stop_ids, message->stop_token_ids, message->n_stop_token_ids);
+  params->ignores_eos = message->ignore_eos;
+  return OUTCOME_OK;
 }

@@ -48,11 +48,20 @@ static bool read_logprobs(const Vllm__Grpc__Engine__SamplingParams *from,
   return true;
 }
 
+static size_t kept_id_count(const Vllm__Grpc__Engine__GenerateRequest *message,
+                            const struct generate_params *params) {
+  if (message->input_case != VLLM__GRPC__ENGINE__GENERATE_REQUEST__INPUT_TOKENIZED) return 0;
+  size_t count = message->tokenized->n_input_ids;
+  return params->kept_tokens ? MIN(params->kept_tokens, count) : count;
+}
+
 static bool read_prompt(const Vllm__Grpc__Engine__GenerateRequest *message,
                         struct generate_params *params, struct error *error) {
   params->ids_field = "input_ids";
-  if (message->input_case == VLLM__GRPC__ENGINE__GENERATE_REQUEST__INPUT_TOKENIZED)
-    array_append(&params->ids, message->tokenized->input_ids, message->tokenized->n_input_ids);
+  size_t kept = kept_id_count(message, params);
+  if (kept)
+    array_append(&params->ids,
+                 message->tokenized->input_ids + message->tokenized->n_input_ids - kept, kept);
   if (message->input_case == VLLM__GRPC__ENGINE__GENERATE_REQUEST__INPUT_TEXT)
     array_append(&params->text, message->text.data, message->text.len);
   return params->ids.count || params->text.count ||
@@ -119,10 +128,16 @@ enum outcome vllm_request_read(const struct service *service,
   params->choice_count = MAX(from->n, 1);
   wishes->streams = message->stream;
   if (!check_supported(message, error)) return OUTCOME_UNSUPPORTED;
+  if (!check_rank(message->data_parallel_rank, error) ||
+      !read_logprobs(from, params, wishes, error) || !read_lengths(service, from, params, error))
+    return OUTCOME_INVALID;
+  struct list_counts counts = {.ids = kept_id_count(message, params),
+                               .biases = from->n_logit_bias,
+                               .stops = from->n_stop,
+                               .stop_ids = from->n_stop_token_ids};
+  enum outcome outcome = params_check_counts(service, params, counts, error);
+  if (outcome != OUTCOME_OK) return outcome;
   read_stops(from, params);
-  bool is_valid = check_rank(message->data_parallel_rank, error) &&
-                  read_logprobs(from, params, wishes, error) &&
-                  read_sampling(from, params, error) && read_prompt(message, params, error) &&
-                  read_lengths(service, from, params, error);
+  bool is_valid = read_sampling(from, params, error) && read_prompt(message, params, error);
   return is_valid ? OUTCOME_OK : OUTCOME_INVALID;
 }
