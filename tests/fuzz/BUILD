@@ -15,6 +15,7 @@ cc_library(
 )
 
 TARGETS = {
+    "calls": ["//tests/chat/calls:transcript"],
     "config": [
         ":json_mutator",
         "//worker/model",

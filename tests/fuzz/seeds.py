@@ -127,6 +127,20 @@ def request_seeds():
             yield vllm_request(**prompt, sampling_params=parameters).SerializeToString()
 
 
+def calls_seeds():
+    arguments = {"text": 'é"', "count": 1, "flag": True, "list": [{}], "maybe": None, "level": 1}
+    call = json.dumps({"name": "get", "arguments": arguments, "id": "a"})
+    tags = "".join(f"<parameter={k}>\n{v}\n</parameter>\n" for k, v in arguments.items())
+    for reply in [
+        f"<think>\nHm\n</think>\n\nSo <tool_call>\n{call}\n</tool_call> é",
+        f'<|python_tag|>{call}; {{"name": "now", "parameters": "{{}}"}}',
+        f"[THINK]Hm[/THINK][TOOL_CALLS][{call}, {call}]",
+        "[TOOL_CALLS]get[CALL_ID]abcDEF123[ARGS]{}[TOOL_CALLS]now[ARGS]{}",
+        f"<tool_call>\n<function=get>\n{tags}</function>\n</tool_call>",
+    ]:
+        yield reply.encode()
+
+
 def dictionary(sources):
     """The words that the sources quote. libFuzzer cannot see those that are looked up by hash."""
     code = "".join(path.read_text() for path in ROOT.glob(sources))
@@ -134,6 +148,7 @@ def dictionary(sources):
 
 
 TARGETS = {
+    "calls": (calls_seeds, "worker/chat/calls/*.c"),
     "config": (config_seeds, "worker/model/*.c"),
     "request": (request_seeds, "tests/fuzz/request_target.c"),
     "safetensors": (safetensors_seeds, "worker/model/*.c"),

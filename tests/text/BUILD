@@ -3,7 +3,7 @@ cc_library(
     testonly = True,
     srcs = ["fixture.c"],
     hdrs = ["fixture.h"],
-    visibility = ["//tests/serve:__pkg__"],
+    visibility = ["//tests:__subpackages__"],
     deps = [
         "//worker/base",
         "//worker/text",
