@@ -7,14 +7,20 @@ they cannot clash with stubs that the application has made from the same files.
 import contextlib
 import dataclasses
 import functools
+import os
+import re
 from collections.abc import Iterator
 from importlib import resources
+from pathlib import Path
 from typing import Any, TypeVar
 
 import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from lockstep_client.errors import CallError
+
+INFERENCE = "lockstep.v1.Inference"
+VLLM_ENGINE = "vllm.grpc.engine.VllmEngine"
 
 MAX_REPLY_BYTES = 64 << 20
 # A server that has vanished is noticed after one of these has gone unanswered.
@@ -55,25 +61,55 @@ def translating_errors() -> Iterator[None]:
         raise CallError(error.code().name, error.details() or "") from None
 
 
+def _credentials(tls: bool | str | os.PathLike[str]) -> Any:
+    if isinstance(tls, bool):
+        return grpc.ssl_channel_credentials() if tls else None
+    certificates = Path(tls).read_bytes()
+    if b"-----BEGIN CERTIFICATE-----" not in certificates:
+        raise ValueError(f"{tls} holds no PEM certificate")
+    return grpc.ssl_channel_credentials(certificates)
+
+
 class Connection:
+    """`library` is grpc or grpc.aio. With the second, `close` and `call` return awaitables."""
+
     def __init__(
-        self, address: str, credentials: Any, api_key: str | None, timeout_s: float | None
+        self,
+        library: Any,
+        address: str,
+        api_key: str | None,
+        tls: bool | str | os.PathLike[str],
+        timeout_s: float | None,
     ) -> None:
+        if not re.fullmatch(r"[^/\s]+:\d+", address):
+            raise ValueError(f"{address!r} is not HOST:PORT")
+        key = (os.environ.get("LOCKSTEP_API_KEY", "") if api_key is None else api_key).strip()
+        if not (key.isascii() and key.isprintable()):
+            raise ValueError("an API key is printable ASCII")
+        self._library, self._address, self._credentials = library, address, _credentials(tls)
+        self._metadata = [("authorization", f"Bearer {key}")] if key else []
+        self._timeout_s = timeout_s
+        # A channel of asyncio's belongs to the loop that it is made in, which may not run yet.
+        self._opened = self._open() if library is grpc else None
+
+    def _open(self) -> Any:
         options = [
             ("grpc.enable_http_proxy", 0),
             ("grpc.max_receive_message_length", MAX_REPLY_BYTES),
             ("grpc.keepalive_time_ms", PING_PERIOD_MS),
             ("grpc.http2.max_pings_without_data", 0),
         ]
-        if credentials:
-            self._channel = grpc.secure_channel(address, credentials, options)
-        else:
-            self._channel = grpc.insecure_channel(address, options)
-        self._metadata = [("authorization", f"Bearer {api_key}")] if api_key else []
-        self._timeout_s = timeout_s
+        if self._credentials:
+            return self._library.secure_channel(self._address, self._credentials, options)
+        return self._library.insecure_channel(self._address, options)
 
-    def close(self) -> None:
-        self._channel.close()
+    @property
+    def _channel(self) -> Any:
+        self._opened = self._opened or self._open()
+        return self._opened
+
+    def close(self) -> Any:
+        return self._channel.close()
 
     def call(self, service: str, name: str, **fields: Any) -> Any:
         """The reply, or if the method streams, a call to iterate under `translating_errors`."""
@@ -83,4 +119,6 @@ class Connection:
         bind = self._channel.unary_stream if method.server_streaming else self._channel.unary_unary
         send = bind(f"/{service}/{name}", response_deserializer=parse)
         with translating_errors():
-            return send(request.SerializeToString(), self._timeout_s, self._metadata)
+            return send(
+                request.SerializeToString(), timeout=self._timeout_s, metadata=self._metadata
+            )
