@@ -149,6 +149,17 @@ static void what_only_looks_like_a_call_is_content(void **state) {
   assert_content(CODER, GET("<parameter=text>\na\n" PARAMETER("count", "1")));
 }
 
+static void a_key_with_a_nul_is_no_argument(void **state) {
+  (void)state;
+  static const char REPLY[] = GET(PARAMETER("a\0", "b"));
+  struct transcript transcript;
+  transcript_start(&transcript, CODER);
+  reply_parser_push(transcript.parser, REPLY, sizeof REPLY - 1);
+  transcript_finish(&transcript);
+  assert_int_equal(transcript.call_count, 0);
+  array_free(&transcript.text);
+}
+
 static void a_call_after_a_broken_one_is_found(void **state) {
   (void)state;
   assert_parses(HERMES, "<tool_call>" NOW, "«C:<tool_call>«now:{}");
@@ -265,6 +276,7 @@ int main(void) {
       cmocka_unit_test(qwen_coder_calls),
       cmocka_unit_test(qwen_coder_values_follow_the_schema),
       cmocka_unit_test(what_only_looks_like_a_call_is_content),
+      cmocka_unit_test(a_key_with_a_nul_is_no_argument),
       cmocka_unit_test(a_call_after_a_broken_one_is_found),
       cmocka_unit_test(a_call_that_is_cut_short_is_content),
       cmocka_unit_test(reasoning),

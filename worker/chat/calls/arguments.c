@@ -112,11 +112,17 @@ static bool take_parameter(struct slice *tags, const json_t *properties, struct 
 }
 
 bool arguments_from_tags(struct slice tags, const json_t *schema, struct bytes *arguments) {
-  array_push(arguments, '{');
-  for (bool is_first = true; slice_accept(&tags, "<parameter="); is_first = false) {
-    if (!is_first) append(arguments, slice_of(", "));
-    if (!take_parameter(&tags, json_object_get(schema, "properties"), arguments)) return false;
+  struct bytes json = {0};
+  array_push(&json, '{');
+  bool is_read = true;
+  while (is_read && slice_accept(&tags, "<parameter=")) {
+    if (json.count > 1) append(&json, slice_of(", "));
+    is_read = take_parameter(&tags, json_object_get(schema, "properties"), &json);
   }
-  array_push(arguments, '}');
-  return tags.size == 0;
+  array_push(&json, '}');
+  // What jansson cannot read back, such as a NUL in a key, could not be sent again as history.
+  is_read = is_read && tags.size == 0 &&
+            arguments_from_json((struct slice){json.items, json.count}, arguments);
+  array_free(&json);
+  return is_read;
 }
