@@ -15,7 +15,7 @@ system_libraries(
         "z": "zlib",
     },
     static = {
-        "event": "libevent",
+        "event": "libevent_openssl",
         "grpc": "grpc",
         "jansson": "jansson",
         "pcre2": "libpcre2-8",

@@ -72,6 +72,7 @@ class Server:
         self._may_kill = "CUDA_MPS_PIPE_DIRECTORY" not in environment_with(environment)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._has_been_awaited = False
+        self._has_http = "http_listen" in options
         self.client = None
         self.started_s = time.monotonic()
         self.process = spawn(
@@ -85,6 +86,9 @@ class Server:
             self.process.terminate()
             pytest.fail(f"the group did not start, and exited with {self.wait()}:\n{self.log()}")
         self.address = line.split()[1]
+        if self._has_http:
+            word, self.http_address = self.process.stdout.readline().split()
+            assert word == "http"
         self.client = Client(self.address)
 
     def __enter__(self):

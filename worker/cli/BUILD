@@ -9,6 +9,7 @@ cc_library(
         "//collective",
         "//kernels",
         "//proto:inference",
+        "//worker/api/http",
         "//worker/api/monitor",
         "//worker/base",
         "//worker/control",

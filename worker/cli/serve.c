@@ -1,6 +1,7 @@
 // lockstep serve
 #include <stdio.h>
 
+#include "worker/api/http/port.h"
 #include "worker/api/monitor/monitor.h"
 #include "worker/base/clock.h"
 #include "worker/base/log.h"
@@ -11,16 +12,19 @@
 #include "worker/options/access.h"
 
 struct serve_options {
-  const char *address, *metrics_address, *ready_path;
+  const char *address, *http_address, *metrics_address, *ready_path;
   double drain_timeout_s;
   int log_format; // enum log_format
   struct access access;
+  struct http_port *http; // Once it is open, if there is one.
 };
 
 #define AT(field) offsetof(struct serve_options, field)
 
 static const struct option OPTIONS[] = {
     {"--listen", "HOST:PORT", OPTION_TEXT, AT(address), 0, 0, "public gRPC; port 0 picks one"},
+    {"--http-listen", "HOST:PORT", OPTION_TEXT, AT(http_address), 0, 0,
+     "the OpenAI API, with the same key and certificate"},
     {"--metrics-listen", "HOST:PORT", OPTION_TEXT, AT(metrics_address), 0, 0,
      "HTTP /metrics, /health and /ready, on every node"},
     {"--ready-file", "PATH", OPTION_TEXT, AT(ready_path), 0, 0,
@@ -51,6 +55,15 @@ static void warn_if_open_to_all(const struct access *access, const char *address
   free(host);
 }
 
+static bool open_http(struct serve_options *own, struct error *error) {
+  if (!own->http_address) return true;
+  own->http = http_port_open(own->http_address, access_secret_or_null(&own->access),
+                             own->access.tls, error);
+  if (!own->http) return error_prefix(error, "--http-listen");
+  warn_if_open_to_all(&own->access, http_port_address(own->http));
+  return true;
+}
+
 static void announce(const struct serve_options *own, struct group *group) {
   const char *address = rpc_server_address(group->team.server);
   struct error error;
@@ -58,6 +71,7 @@ static void announce(const struct serve_options *own, struct group *group) {
   if (own->ready_path && !ready_file_write(own->ready_path, address, public_host(group), &error))
     fatal("%s", error.message);
   printf("ready %s\n", address);
+  if (own->http) printf("http %s\n", http_port_address(own->http));
   fflush(stdout);
 }
 
@@ -69,9 +83,11 @@ static void drain(const struct serve_options *own, struct group *group) {
   roster_drain(group->service.roster);
   rpc_server_drain(server);
   log_info("draining for up to %g s", own->drain_timeout_s);
+  http_port_drain(own->http, deadline_s);
   rpc_server_await_open_calls(server, deadline_s);
   roster_await_empty(group->service.roster, deadline_s);
   group_cut_off(group);
+  http_port_close(own->http);
   rpc_server_hang_up(server, deadline_s);
   monitor_report(group->team.options.monitor, false, NULL);
 }
@@ -84,14 +100,17 @@ static bool lead(struct serve_options *own, const struct group_options *options,
       port_bind(own->address, access_secret_or_null(&own->access), own->access.tls, error);
   if (!server) return false;
   warn_if_open_to_all(&own->access, rpc_server_address(server));
-  bool is_clear = !own->ready_path || ready_file_clear(own->ready_path, error);
+  bool is_clear =
+      open_http(own, error) && (!own->ready_path || ready_file_clear(own->ready_path, error));
   struct group *group = is_clear ? group_start(options, argv, error) : NULL;
   if (!group) {
+    http_port_close(own->http);
     rpc_server_free(server);
     return false;
   }
   stop_signal_defer(); // While loading there was nothing to drain.
   group_serve(group, server);
+  http_port_serve(own->http, &group->service);
   engine_log_load(group->service.engine);
   announce(own, group);
   stop_signal_await();

@@ -54,8 +54,11 @@ static void speak_last_words(void *context, const char *message) {
   struct team *team = context;
   struct collective *collective = team->collective;
   struct rpc_server *server = team->server;
-  if (team->roster) roster_cut_off(team->roster, message);
+  struct roster *roster = team->roster;
+  double deadline_s = clock_now_s() + ROSTER_LAST_WORDS_S;
+  if (roster) roster_cut_off(roster, message);
   if (server) rpc_server_refuse_all(server, RPC_UNAVAILABLE, message);
+  if (roster) roster_await_empty(roster, deadline_s);
   if (team->options.on_fatal) team->options.on_fatal(message);
   collective_abort(collective);
   control_report_failure(team->control, message);

@@ -6,6 +6,7 @@ cc_library(
         "//tests:__subpackages__",
         "//worker/api:__subpackages__",
         "//worker/control:__pkg__",
+        "//worker/http:__pkg__",
         "//worker/options:__pkg__",
     ],
     deps = [

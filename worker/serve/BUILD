@@ -21,6 +21,8 @@ cc_library(
     ],
     deps = [
         "//worker/base",
+        "//worker/chat",
+        "//worker/chat/calls",
         "//worker/model",
         "//worker/request",
         "//worker/text",

@@ -21,6 +21,27 @@ struct generate_params params_defaults(const struct service *service) {
                                   .text_kind = TEXT_PLAIN};
 }
 
+// Gives an array that shares its items a copy of them.
+#define UNSHARE(array)                                                                             \
+  do {                                                                                             \
+    __typeof__(array) shared = (array);                                                            \
+    (array) = (__typeof__(array)){0};                                                              \
+    if (shared.count) array_append(&(array), shared.items, shared.count);                          \
+  } while (0)
+
+struct generate_params params_copy(const struct generate_params *params) {
+  struct generate_params copy = *params;
+  UNSHARE(copy.id);
+  UNSHARE(copy.text);
+  UNSHARE(copy.ids);
+  UNSHARE(copy.cache_salt);
+  UNSHARE(copy.biases);
+  UNSHARE(copy.stops.text);
+  UNSHARE(copy.stops.ends);
+  UNSHARE(copy.stop_ids);
+  return copy;
+}
+
 void params_free(struct generate_params *params) {
   array_free(&params->id);
   array_free(&params->text);

@@ -52,6 +52,7 @@ struct generate_params {
 
 // One choice of plain text, with the checkpoint's sampling and a fresh seed.
 struct generate_params params_defaults(const struct service *service);
+struct generate_params params_copy(const struct generate_params *params);
 void params_free(struct generate_params *params);
 size_t params_bytes(const struct generate_params *params);
 // What its choices will hold for its rules: stop strings, stop ids and biases.

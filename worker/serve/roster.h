@@ -53,6 +53,8 @@ bool roster_is_draining(const struct roster *roster);
 
 // Drains, and has every live generation end at once with these words. Only the first count.
 void roster_cut_off(struct roster *roster, const char *last_words);
+// The time that clients then get to take them.
+#define ROSTER_LAST_WORDS_S 0.5
 // NULL until then.
 const char *roster_last_words(const struct roster *roster);
 

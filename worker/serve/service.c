@@ -1,6 +1,9 @@
 #include "worker/serve/service.h"
 
+#include <time.h>
+
 void service_start(struct service *service) {
+  service->started_s = time(NULL);
   service->intake = intake_create();
   service->roster = roster_create(service->max_requests);
 }

@@ -2,6 +2,8 @@
 // the list of live generations.
 #pragma once
 
+#include "worker/chat/calls/syntax.h"
+#include "worker/chat/template.h"
 #include "worker/model/config.h"
 #include "worker/request/request.h"
 #include "worker/serve/intake.h"
@@ -20,7 +22,9 @@ struct service {
   // Set by the group, and constant from then on.
   const char *model_name, *folder;
   const struct model_config *config;
-  const struct tokenizer *tokenizer; // NULL: token prompts only, and no text.
+  const struct tokenizer *tokenizer;         // NULL: token prompts only, and no text.
+  const struct chat_template *chat_template; // NULL where there is no tokenizer.
+  struct reply_syntax reply_syntax;
   int max_context;
   size_t max_requests; // That run and wait together.
   const struct served_rank *ranks;
@@ -32,6 +36,7 @@ struct service {
   // Set by service_start.
   struct intake *intake;
   struct roster *roster;
+  int64_t started_s; // Since 1970.
 
   // Counts so far. They start at zero.
   _Atomic uint64_t arrivals;                // Calls to generate.

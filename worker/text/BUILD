@@ -16,6 +16,7 @@ cc_library(
     hdrs = PUBLIC_HEADERS,
     visibility = [
         "//tests:__subpackages__",
+        "//worker/api/openai:__pkg__",
         "//worker/chat:__subpackages__",
         "//worker/cli:__pkg__",
         "//worker/serve:__pkg__",

@@ -88,6 +88,10 @@ static bool is_byte_token(struct span token) {
          token.start[5] == '>';
 }
 
+static uint8_t byte_of_token(struct span token) {
+  return (uint8_t)strtol(token.start + strlen("<0x"), NULL, 16);
+}
+
 static struct span replace_marks(struct detokenizer *detokenizer, struct span token) {
   const struct decoder *decoder = detokenizer->decoder;
   if (decoder->mark.size == 0) return token;
@@ -112,11 +116,28 @@ void detokenizer_push(struct detokenizer *detokenizer, int32_t id, struct bytes 
     for (size_t i = 0; i < detokenizer->decoded.count; i++)
       push_byte(detokenizer, (uint8_t)detokenizer->decoded.items[i], text);
   } else if (decoder->byte_fallback && is_byte_token(token)) {
-    push_byte(detokenizer, (uint8_t)strtol(token.start + strlen("<0x"), NULL, 16), text);
+    push_byte(detokenizer, byte_of_token(token), text);
   } else {
     detokenizer_flush(detokenizer, text);
     emit(detokenizer, token, text);
   }
+}
+
+void detokenizer_spell(const struct tokenizer *tokenizer, int32_t id, bool keep_special,
+                       struct bytes *bytes) {
+  const struct decoder *decoder = &tokenizer->decoder;
+  struct span token;
+  if (!vocabulary_text(&tokenizer->model.vocabulary, id, keep_special, &token)) return;
+  if (decoder->joins_with_spaces) span_append(bytes, SPAN(" "));
+  struct detokenizer midway = {.decoder = decoder, .has_tokens = true};
+  token = replace_marks(&midway, token);
+  if (decoder->byte_level)
+    byte_alphabet_decode(bytes, token);
+  else if (decoder->byte_fallback && is_byte_token(token))
+    array_push(bytes, (char)byte_of_token(token));
+  else
+    span_append(bytes, token);
+  array_free(&midway.replaced);
 }
 
 void detokenizer_flush(struct detokenizer *detokenizer, struct bytes *text) {

@@ -21,5 +21,9 @@ void detokenizer_watch(struct detokenizer *detokenizer, struct stop_filter *filt
 // Appends to `text` the characters that no later token can change.
 void detokenizer_push(struct detokenizer *detokenizer, int32_t id, struct bytes *text);
 
+// Appends the bytes that one token stands for in the middle of a text. They need not be UTF-8.
+void detokenizer_spell(const struct tokenizer *tokenizer, int32_t id, bool keep_special,
+                       struct bytes *bytes);
+
 // Ends the text: appends what was held back, an unfinished character as U+FFFD.
 void detokenizer_flush(struct detokenizer *detokenizer, struct bytes *text);

@@ -4,13 +4,14 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//tests:__subpackages__",
+        "//worker/api/http:__pkg__",
         "//worker/cli:__pkg__",
         "//worker/group:__pkg__",
     ],
     deps = [
         "//worker/base",
         "//worker/engine",
-        "//worker/rpc",
+        "//worker/http",
         "//worker/serve",
         "@system//:event",
     ],

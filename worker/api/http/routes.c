@@ -1,0 +1,16 @@
+#include "worker/api/http/routes.h"
+
+#include "worker/api/openai/openai.h"
+#include "worker/base/numbers.h"
+
+static const struct route *const ROUTES[] = {
+    &OPENAI_COMPLETIONS,
+    &OPENAI_MODELS,
+    &OPENAI_DETOKENIZE,
+};
+
+const struct route *routes_find(const char *path) {
+  for (size_t i = 0; i < COUNT_OF(ROUTES); i++)
+    if (strcmp(path, ROUTES[i]->path) == 0) return ROUTES[i];
+  return NULL;
+}
