@@ -12,6 +12,7 @@ cc_library(
         "//worker/api/http",
         "//worker/api/monitor",
         "//worker/base",
+        "//worker/chat",
         "//worker/control",
         "//worker/group",
         "//worker/hub",

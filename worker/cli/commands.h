@@ -10,6 +10,7 @@ bool check_command(const struct invocation *invocation, struct error *error);
 bool plan_command(const struct invocation *invocation, struct error *error);
 bool download_command(const struct invocation *invocation, struct error *error);
 bool tokenize_command(const struct invocation *invocation, struct error *error);
+bool render_command(const struct invocation *invocation, struct error *error);
 bool bench_decode_command(const struct invocation *invocation, struct error *error);
 bool bench_prefill_command(const struct invocation *invocation, struct error *error);
 bool bench_all_reduce_command(const struct invocation *invocation, struct error *error);

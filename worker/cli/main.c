@@ -28,6 +28,8 @@ static const struct command {
      "Fetch a model into the Hugging Face cache, and print its folder.", "--model " MODEL},
     {"tokenize", tokenize_command, "Turn standard input into a JSON list of token ids.",
      "--model " MODEL " < text.txt"},
+    {"render", render_command, "Turn a chat request on standard input into the prompt's text.",
+     "--model " MODEL " < request.json"},
     {"bench decode", bench_decode_command, "Time decode steps, with graphs and without.",
      "--model " MODEL " --batch 1,8 --context 256"},
     {"bench prefill", bench_prefill_command, "Time one prompt.", "--model " MODEL " --context 512"},
