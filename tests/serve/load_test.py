@@ -1,10 +1,8 @@
 """Whatever one client sends, or fails to read, is bounded, and holds up nobody else."""
 
 import json
-import re
 import statistics
 import time
-from pathlib import Path
 
 import grpc
 import pytest
@@ -23,17 +21,12 @@ from tests.support.client import (
     wait_until,
 )
 from tests.support.monitor import scrape
-from tests.support.program import LEAN_SANITIZER, Group, cpu_time_s
+from tests.support.program import LEAN_SANITIZER, Group, cpu_time_s, peak_mib
 
 FOUR_MEGABYTES = "the thing " * 400_000
 SMALL_WINDOW = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1024)]
 LONG_TOKEN, LONG_TOKEN_ID = "<" + "x" * 998 + ">", 264
 LONG_STOPS = [f"{i:04}".ljust(64, "x") for i in range(1024)]
-
-
-def peak_mib(group):
-    status = Path(f"/proc/{group.process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
 
 
 def start_call(client, name, message):

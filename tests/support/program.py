@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import select
 import subprocess
 import tempfile
@@ -158,6 +159,11 @@ def children(pid):
 
 def resident_mib(pid):
     return int(_process_fields(pid)[21]) * os.sysconf("SC_PAGESIZE") / 2**20
+
+
+def peak_mib(group):
+    status = Path(f"/proc/{group.process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
 
 
 def cpu_time_s(pid):

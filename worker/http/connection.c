@@ -2,6 +2,7 @@
 // that can overtake the page. So this watches each connection's buffers: the input to bound what is
 // on its way, and the output to put its own refusal in the place of evhttp's.
 #include <event2/bufferevent_ssl.h>
+#include <poll.h>
 
 #include "worker/base/numbers.h"
 #include "worker/http/parts.h"
@@ -10,6 +11,7 @@ enum { STATUS_TIMEOUT = 408, STATUS_TOO_MANY = 429 };
 
 // What is read of a client's next requests during a call.
 enum { READ_AHEAD_BYTES = 4 << 10 };
+static const struct timeval LOOK_PERIOD = {.tv_usec = 50000};
 
 // Most clients read no reply until they have sent all of their request.
 static const struct timeval LINGER = {.tv_sec = 30};
@@ -26,7 +28,7 @@ static void destroy(struct connection *connection) {
   set_transit(connection, 0);
   LIST_REMOVE(connection, in_server);
   event_free(connection->chore);
-  event_free(connection->deadline);
+  event_free(connection->timer);
   bufferevent_disable(connection->socket, EV_READ | EV_WRITE);
   bufferevent_setcb(connection->socket, NULL, NULL, NULL, NULL);
   bufferevent_decref(connection->socket);
@@ -123,7 +125,7 @@ static void send_refusal(struct connection *connection) {
   write_refusal(output, &connection->server->options, connection->refusal);
   bufferevent_setcb(socket, drop_input, on_refusal_sent, on_hang_up, connection);
   bufferevent_enable(socket, EV_READ | EV_WRITE);
-  event_add(connection->deadline, &LINGER);
+  event_add(connection->timer, &LINGER);
 }
 
 // evhttp may be at work on the connection, so the rest is a chore. That runs before any write.
@@ -143,8 +145,8 @@ static struct connection *largest_in_transit(const struct http_server *server) {
 
 static void count_input(struct connection *connection, size_t bytes) {
   struct http_server *server = connection->server;
-  if (!bytes || connection->call || connection->refusal) return;
-  if (!connection->transit_bytes) event_add(connection->deadline, &PATIENCE);
+  if (!bytes || connection->refusal) return;
+  if (!connection->transit_bytes) event_add(connection->timer, &PATIENCE);
   set_transit(connection, connection->transit_bytes + bytes);
   // evhttp does not count the lines between chunks.
   if (connection->transit_bytes > 2 * (server->options.max_body_bytes + MAX_HEADER_BYTES))
@@ -153,9 +155,25 @@ static void count_input(struct connection *connection, size_t bytes) {
     refuse(largest_in_transit(server), STATUS_TOO_MANY);
 }
 
+// Where reading has stopped it cannot show that the client has left, so a timer looks instead.
+// libevent's EV_CLOSED would miss a reset, and spin on it.
+static void look_soon_if_full(struct connection *connection) {
+  if (evbuffer_get_length(bufferevent_get_input(connection->socket)) >= READ_AHEAD_BYTES)
+    event_add(connection->timer, &LOOK_PERIOD);
+}
+
+static bool has_left(const struct connection *connection) {
+  struct pollfd socket = {.fd = bufferevent_getfd(connection->socket), .events = POLLRDHUP};
+  return poll(&socket, 1, 0) > 0;
+}
+
 static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *context) {
   (void)input;
-  count_input(context, change->n_added);
+  struct connection *connection = context;
+  if (connection->call)
+    look_soon_if_full(connection);
+  else
+    count_input(connection, change->n_added);
 }
 
 // What is written between calls is a status line of evhttp's own.
@@ -196,11 +214,13 @@ static void on_chore(evutil_socket_t descriptor, short what, void *context) {
     adopt(connection);
 }
 
-static void on_deadline(evutil_socket_t descriptor, short what, void *context) {
+static void on_timer(evutil_socket_t descriptor, short what, void *context) {
   (void)descriptor, (void)what;
   struct connection *connection = context;
-  if (connection->refusal)
+  if (connection->refusal || (connection->call && has_left(connection)))
     connection_close(connection);
+  else if (connection->call)
+    look_soon_if_full(connection);
   else
     refuse(connection, STATUS_TIMEOUT);
 }
@@ -215,8 +235,8 @@ struct bufferevent *connection_accept(struct event_base *events, void *context) 
                                                              BEV_OPT_CLOSE_ON_FREE)
                             : bufferevent_socket_new(events, -1, BEV_OPT_CLOSE_ON_FREE),
       .chore = event_new(events, -1, 0, on_chore, connection),
-      .deadline = event_new(events, -1, 0, on_deadline, connection)};
-  if (!connection->socket || !connection->chore || !connection->deadline)
+      .timer = event_new(events, -1, 0, on_timer, connection)};
+  if (!connection->socket || !connection->chore || !connection->timer)
     fatal("out of host memory for an HTTP connection");
   bufferevent_incref(connection->socket);
   LIST_INSERT_HEAD(&server->connections, connection, in_server);
@@ -233,7 +253,7 @@ struct connection *connection_begin_call(struct http_server *server,
   struct connection *connection = server->by_descriptor.items[bufferevent_getfd(socket)];
   if (connection->refusal) return NULL;
   set_transit(connection, 0);
-  event_del(connection->deadline);
+  event_del(connection->timer);
   bufferevent_data_cb on_written;
   bufferevent_event_cb on_event;
   bufferevent_getcb(socket, NULL, &on_written, &on_event, NULL);
@@ -241,10 +261,12 @@ struct connection *connection_begin_call(struct http_server *server,
   bufferevent_setwatermark(socket, EV_READ, 0, READ_AHEAD_BYTES);
   bufferevent_set_timeouts(socket, NULL, &PATIENCE);
   bufferevent_enable(socket, EV_READ);
+  look_soon_if_full(connection);
   return connection;
 }
 
 void connection_end_call(struct connection *connection) {
+  event_del(connection->timer);
   bufferevent_setwatermark(connection->socket, EV_READ, 0, 0);
   bufferevent_set_timeouts(connection->socket, &IDLE, &PATIENCE);
   count_input(connection, evbuffer_get_length(bufferevent_get_input(connection->socket)));

@@ -36,7 +36,7 @@ struct connection {
   struct bufferevent *socket; // Held, so that it can outlast `http`.
   struct evhttp_connection *http;
   LIST_ENTRY(connection) in_server;
-  struct event *chore, *deadline;
+  struct event *chore, *timer;
   size_t transit_bytes;   // Of the request that is arriving.
   int refusal;            // The status with which it is being ended, or 0.
   struct http_call *call; // NULL between calls.
