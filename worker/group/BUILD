@@ -12,6 +12,8 @@ cc_library(
         "//worker/api/monitor",
         "//worker/api/vllm",
         "//worker/base",
+        "//worker/chat",
+        "//worker/chat/calls",
         "//worker/control",
         "//worker/engine",
         "//worker/hub",

@@ -89,16 +89,29 @@ static bool open_model(struct group *group, struct error *error) {
 
 struct text_loading {
   struct group *group;
+  bool has_failed;
   struct error error;
 };
+
+static bool load_chat(struct group *group, struct error *error) {
+  const struct group_options *options = &group->team.options;
+  group->chat_template = chat_template_load(group->folder, options->chat_template_path, error);
+  if (!group->chat_template) return false;
+  const char *source = chat_template_source(group->chat_template);
+  group->reply_syntax = reply_syntax_of_template(source, strlen(source));
+  return !options->call_format_name ||
+         call_format_by_name(options->call_format_name, &group->reply_syntax.calls, error) ||
+         error_prefix(error, "--tool-call-parser");
+}
 
 static void *load_tokenizer(void *argument) {
   struct text_loading *loading = argument;
   struct group *group = loading->group;
   const struct group_options *options = &group->team.options;
   bool may_lack = options->random_weights && !file_exists(group->folder, "tokenizer.json");
-  if (group->team.rank == 0 && !options->needs_no_text && !may_lack)
-    group->tokenizer = tokenizer_load(group->folder, &loading->error);
+  if (group->team.rank != 0 || options->needs_no_text) return NULL;
+  if (!may_lack) group->tokenizer = tokenizer_load(group->folder, &loading->error);
+  loading->has_failed = (!may_lack && !group->tokenizer) || !load_chat(group, &loading->error);
   return NULL;
 }
 
@@ -108,8 +121,8 @@ static bool place_and_load_tokenizer(struct group *group, struct error *error) {
   pthread_t thread = thread_start(load_tokenizer, &loading);
   bool placed = team_place(&group->team, error);
   pthread_join(thread, NULL);
-  if (placed) *error = loading.error;
-  return placed && agree(group, group->tokenizer || !loading.error.kind, error);
+  if (placed && loading.has_failed) *error = loading.error;
+  return placed && agree(group, !loading.has_failed, error);
 }
 
 static bool load_rank(struct group *group, struct error *error) {
@@ -176,6 +189,7 @@ static bool destroy(struct group *group, bool succeeded, struct error *error) {
   if (group->rank) rank_free(group->rank);
   if (group->checkpoint) checkpoint_close(group->checkpoint);
   if (group->tokenizer) tokenizer_free(group->tokenizer);
+  chat_template_free(group->chat_template);
   for (int i = 0; group->ranks && i < group->team.options.rank_count; i++) {
     free(group->ranks[i].host);
     free(group->ranks[i].device);
@@ -252,6 +266,8 @@ struct group *group_start(const struct group_options *options, char **argv, stru
       .folder = group->folder,
       .config = &group->config,
       .tokenizer = group->tokenizer,
+      .chat_template = group->chat_template,
+      .reply_syntax = group->reply_syntax,
       .max_context = capacity.max_context,
       .max_requests = (size_t)group->limits.slot_count + (size_t)options->max_queue,
       .submit = engine_submit,

@@ -19,6 +19,8 @@ struct group {
   struct checkpoint *checkpoint;
   double load_s; // Until the last rank had its shard.
   struct tokenizer *tokenizer;
+  struct chat_template *chat_template;
+  struct reply_syntax reply_syntax;
   struct served_rank *ranks;
 };
 

@@ -23,7 +23,7 @@ struct service {
   const char *model_name, *folder;
   const struct model_config *config;
   const struct tokenizer *tokenizer;         // NULL: token prompts only, and no text.
-  const struct chat_template *chat_template; // NULL where there is no tokenizer.
+  const struct chat_template *chat_template; // It may be NULL where the tokenizer is.
   struct reply_syntax reply_syntax;
   int max_context;
   size_t max_requests; // That run and wait together.

@@ -4,10 +4,12 @@
 #include "worker/base/numbers.h"
 
 static const struct route *const ROUTES[] = {
-    &OPENAI_COMPLETIONS,
-    &OPENAI_MODELS,
-    &OPENAI_DETOKENIZE,
+    &OPENAI_CHAT, &OPENAI_COMPLETIONS, &OPENAI_MODELS, &OPENAI_TOKENIZE, &OPENAI_DETOKENIZE,
 };
+
+const struct route *routes_at(size_t index) {
+  return index < COUNT_OF(ROUTES) ? ROUTES[index] : NULL;
+}
 
 const struct route *routes_find(const char *path) {
   for (size_t i = 0; i < COUNT_OF(ROUTES); i++)

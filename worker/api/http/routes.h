@@ -3,5 +3,8 @@
 
 #include "worker/api/openai/route.h"
 
+// Lists them, and gives NULL past the last.
+const struct route *routes_at(size_t index);
+
 // NULL if there is none.
 const struct route *routes_find(const char *path);

@@ -29,6 +29,12 @@ static bool check_tools(const struct service *service, const json_t *body, struc
   if (choice && !field_is_text(choice, "auto") && !field_is_text(choice, "none"))
     return error_input(error,
                        "tool_choice: Lockstep cannot force a call; send \"auto\" or \"none\"");
+  const json_t *tools = field_get(body, "tools");
+  for (size_t i = 0; i < json_array_size(tools); i++) {
+    const json_t *type = field_get(json_array_get(tools, i), "type");
+    if (type && !field_is_text(type, "function"))
+      return error_input(error, "tools[%zu].type: Lockstep has no tools but functions", i);
+  }
   if (field_get(body, "web_search_options")) // An empty one asks for a search too.
     return error_input(error, "web_search_options: Lockstep does not support it; leave it out");
   return !may_call(body) || service->reply_syntax.calls != CALLS_NONE ||
@@ -59,10 +65,10 @@ static bool pass_effort(const struct service *service, json_t *body, struct erro
 
 static enum outcome render(const struct service *service, json_t *body, struct bytes *text,
                            struct error *error) {
+  if (!tokenizing_is_possible(service, "messages", error)) return OUTCOME_INVALID;
   if (!pass_effort(service, body, error)) return OUTCOME_UNSUPPORTED;
   call_ids_fit(service->reply_syntax.calls, field_get(body, "messages"));
-  bool is_valid = tokenizing_is_possible(service, "messages", error) &&
-                  chat_template_render(service->chat_template, body, text, error) &&
+  bool is_valid = chat_template_render(service->chat_template, body, text, error) &&
                   (text->count || error_input(error, "messages: their prompt is empty"));
   return is_valid ? OUTCOME_OK : OUTCOME_INVALID;
 }

@@ -101,10 +101,12 @@ void openai_write_error(const struct failure *failure, struct bytes *out) {
                                                               : "invalid_request_error";
   const char *message = failure->message;
   size_t field_bytes = strspn(message, "abcdefghijklmnopqrstuvwxyz0123456789_.[]");
+  bool names_field = message[field_bytes] == ':' ||
+                     strncmp(message + field_bytes, " must ", strlen(" must ")) == 0;
   out_raw(out, "{\"error\":{\"message\":");
   out_c_string(out, message);
   out_format(out, ",\"type\":\"%s\",\"param\":", type);
-  write_or_null(out, message, message[field_bytes] == ':' ? field_bytes : 0);
+  write_or_null(out, message, names_field ? field_bytes : 0);
   out_raw(out, ",\"code\":");
   write_or_null(out, failure->code, failure->code ? strlen(failure->code) : 0);
   out_raw(out, "}}");

@@ -18,7 +18,7 @@ enum status {
 struct failure {
   enum status status;
   const char *code;    // OpenAI's name for its cause, or NULL.
-  const char *message; // Where one field is at fault, it starts with "FIELD: ".
+  const char *message; // Where one field is at fault, it starts with "FIELD: " or "FIELD must".
 };
 
 // Each appends to `out`, on any thread. None changes more of the reply than its `event_count`.
