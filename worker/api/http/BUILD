@@ -7,7 +7,9 @@ cc_library(
         "//worker/cli:__pkg__",
     ],
     deps = [
+        "//worker/api/anthropic",
         "//worker/api/openai",
+        "//worker/api/responses",
         "//worker/base",
     ],
 )

@@ -1,10 +1,13 @@
 #include "worker/api/http/routes.h"
 
+#include "worker/api/anthropic/anthropic.h"
 #include "worker/api/openai/openai.h"
+#include "worker/api/responses/responses.h"
 #include "worker/base/numbers.h"
 
 static const struct route *const ROUTES[] = {
-    &OPENAI_CHAT, &OPENAI_COMPLETIONS, &OPENAI_MODELS, &OPENAI_TOKENIZE, &OPENAI_DETOKENIZE,
+    &OPENAI_CHAT,       &OPENAI_COMPLETIONS, &OPENAI_MODELS,      &OPENAI_TOKENIZE,
+    &OPENAI_DETOKENIZE, &OPENAI_RESPONSES,   &ANTHROPIC_MESSAGES, &ANTHROPIC_COUNT_TOKENS,
 };
 
 const struct route *routes_at(size_t index) {

@@ -1,0 +1,121 @@
+"""Responses and Messages through their makers' SDKs, which check each reply against their types."""
+
+import anthropic
+import openai
+import pytest
+
+from tests.support.client import CALL_TIMEOUT_S
+from tests.support.scripted_agent import (
+    ARGUMENTS,
+    CALL,
+    ENDLESS,
+    FUNCTION,
+    GREETING,
+    GREETING_REPLY,
+    REMARK,
+    SCHEMA,
+    THOUGHT,
+    write_scripted_agent,
+)
+from tests.support.web import http_group
+
+KEY = "sesame"
+STRICT = {"timeout": CALL_TIMEOUT_S, "max_retries": 0, "_strict_response_validation": True}
+
+
+def start(agent, **options):
+    return http_group(agent, {"LOCKSTEP_API_KEY": KEY}, served_model_name="m", **options)
+
+
+@pytest.fixture(scope="module")
+def agent(tmp_path_factory):
+    return write_scripted_agent(tmp_path_factory.mktemp("agent"))
+
+
+@pytest.fixture(scope="module")
+def group(agent):
+    with start(agent, tp=2) as shared:
+        yield shared
+
+
+def messages_of(group, key=KEY):
+    client = anthropic.Anthropic(base_url=f"http://{group.http_address}", api_key=key, **STRICT)
+    return client.messages
+
+
+def responses_of(group, key=KEY):
+    client = openai.OpenAI(base_url=f"http://{group.http_address}/v1", api_key=key, **STRICT)
+    return client.responses
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_messages_use_a_tool(streams, group):
+    messages = [{"role": "user", "content": CALL}]
+    fields = {
+        "model": "m",
+        "messages": messages,
+        "tools": [{"name": "get", "input_schema": SCHEMA}],
+    }
+
+    def ask():
+        if not streams:
+            return messages_of(group).create(**fields, max_tokens=50)
+        with messages_of(group).stream(**fields, max_tokens=50) as stream:
+            return stream.get_final_message()
+
+    message = ask()
+    thinking, remark, use = message.content
+    assert (thinking.thinking, remark.text, use.input) == (THOUGHT, REMARK, ARGUMENTS)
+    result = {"type": "tool_result", "tool_use_id": use.id, "content": GREETING}
+    messages.append({"role": "assistant", "content": message.content})
+    messages.append({"role": "user", "content": [result]})
+    message = ask()
+    assert (message.content[0].text, message.stop_reason) == (GREETING_REPLY, "end_turn")
+    used = message.usage.input_tokens + message.usage.cache_read_input_tokens
+    assert messages_of(group).count_tokens(**fields).input_tokens == used
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_responses_use_a_tool(streams, group):
+    items = [{"role": "user", "content": CALL}]
+    fields = {"model": "m", "input": items, "tools": [{"type": "function", **FUNCTION}]}
+
+    def ask():
+        if not streams:
+            return responses_of(group).create(**fields)
+        return list(responses_of(group).create(**fields, stream=True))[-1].response
+
+    response = ask()
+    reasoning, _, call = response.output
+    assert (reasoning.content[0].text, response.output_text, call.name) == (THOUGHT, REMARK, "get")
+    items += response.output
+    items.append({"type": "function_call_output", "call_id": call.call_id, "output": GREETING})
+    assert ask().output_text == GREETING_REPLY
+    with responses_of(group).stream(**fields) as stream:
+        assert stream.get_final_response().output_text == GREETING_REPLY
+
+
+def test_the_sdks_raise_their_own_errors(group):
+    fields = {"model": "m", "messages": [{"role": "user", "content": GREETING}], "max_tokens": 9}
+    with pytest.raises(anthropic.AuthenticationError) as caught:
+        messages_of(group, "barley").create(**fields)
+    anthropic.types.ErrorResponse.model_validate(caught.value.body)
+    with pytest.raises(anthropic.NotFoundError):
+        messages_of(group).create(**fields | {"model": "other"})
+    with pytest.raises(openai.BadRequestError, match="stores nothing"):
+        responses_of(group).create(model="m", input=GREETING, previous_response_id="resp_1")
+
+
+def test_a_stream_that_is_cut_off_raises(agent):
+    with start(agent, drain_timeout=0) as group:
+        messages = [{"role": "user", "content": ENDLESS}]
+        streams = {
+            anthropic.APIStatusError: messages_of(group).create(
+                model="m", messages=messages, max_tokens=1 << 20, stream=True
+            ),
+            openai.APIError: responses_of(group).create(model="m", input=ENDLESS, stream=True),
+        }
+        group.process.terminate()
+        for error, stream in streams.items():
+            with pytest.raises(error, match="draining"):
+                list(stream)

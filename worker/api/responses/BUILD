@@ -1,0 +1,16 @@
+cc_library(
+    name = "responses",
+    srcs = glob(["*.c"]) + ["reply.h"],
+    hdrs = ["responses.h"],
+    visibility = [
+        "//tests:__subpackages__",
+        "//worker/api:__subpackages__",
+        "//worker/cli:__pkg__",
+    ],
+    deps = [
+        "//worker/api/openai",
+        "//worker/api/translation",
+        "//worker/base",
+        "@system//:jansson",
+    ],
+)
