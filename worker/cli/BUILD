@@ -11,6 +11,8 @@ cc_library(
         "//proto:inference",
         "//worker/api/http",
         "//worker/api/monitor",
+        "//worker/api/openai",
+        "//worker/api/responses",
         "//worker/base",
         "//worker/chat",
         "//worker/control",

@@ -18,6 +18,8 @@ static const struct command {
      "--model " MODEL " --tp 2"},
     {"generate", generate_command, "Stream a completion from a server, or from a group of its own.",
      "--model " MODEL " --prompt 'The sea is'"},
+    {"batch", batch_command, "Answer a file of OpenAI requests, and resume if it was stopped.",
+     "--model " MODEL " --input requests.jsonl --output answers.jsonl"},
     {"status", status_command, "Show a server's ranks, devices, load and KV use.",
      "--server 127.0.0.1:50051"},
     {"plan", plan_command, "Show each rank's shard and memory, and how many tokens of KV fit.",
