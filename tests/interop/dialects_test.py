@@ -1,5 +1,7 @@
 """Responses and Messages through their makers' SDKs, which check each reply against their types."""
 
+import asyncio
+
 import anthropic
 import openai
 import pytest
@@ -25,6 +27,12 @@ STRICT = {"timeout": CALL_TIMEOUT_S, "max_retries": 0, "_strict_response_validat
 
 def start(agent, **options):
     return http_group(agent, {"LOCKSTEP_API_KEY": KEY}, served_model_name="m", **options)
+
+
+@pytest.fixture(autouse=True)
+def no_proxy_or_tracing(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
 
 
 @pytest.fixture(scope="module")
@@ -86,13 +94,37 @@ def test_responses_use_a_tool(streams, group):
         return list(responses_of(group).create(**fields, stream=True))[-1].response
 
     response = ask()
-    reasoning, _, call = response.output
-    assert (reasoning.content[0].text, response.output_text, call.name) == (THOUGHT, REMARK, "get")
+    reasoning, _, use = response.output
+    assert (reasoning.content[0].text, response.output_text, use.name) == (THOUGHT, REMARK, "get")
     items += response.output
-    items.append({"type": "function_call_output", "call_id": call.call_id, "output": GREETING})
+    items.append({"type": "function_call_output", "call_id": use.call_id, "output": GREETING})
     assert ask().output_text == GREETING_REPLY
     with responses_of(group).stream(**fields) as stream:
         assert stream.get_final_response().output_text == GREETING_REPLY
+
+
+def test_the_agents_sdk_runs_a_tool_through_responses(group):
+    import agents
+
+    agents.set_tracing_disabled(True)
+    cities = []
+
+    @agents.function_tool
+    def get(city: str):
+        cities.append(city)
+        return GREETING
+
+    async def answers():
+        async with openai.AsyncOpenAI(
+            base_url=f"http://{group.http_address}/v1", api_key=KEY
+        ) as api:
+            guide = agents.Agent("guide", model=agents.OpenAIResponsesModel("m", api), tools=[get])
+            streamed = agents.Runner.run_streamed(guide, CALL)
+            assert [event async for event in streamed.stream_events()]
+            return [streamed.final_output, (await agents.Runner.run(guide, CALL)).final_output]
+
+    assert asyncio.run(answers()) == [GREETING_REPLY] * 2
+    assert cities == [ARGUMENTS["city"]] * 2
 
 
 def test_the_sdks_raise_their_own_errors(group):
