@@ -38,6 +38,17 @@ def test_each_kind_of_file_is_fetched_when_first_asked_for(hub):
     assert contents(hub.resolve()) == contents(hub.cached / "snapshots" / COMMIT) == WANTED
 
 
+def test_chat_templates_come_with_the_tokenizer(hub):
+    names = [
+        "chat_template.jinja",
+        "chat_template.json",
+        "additional_chat_templates/tool_use.jinja",
+    ]
+    hub.files |= {name: name.encode() for name in names}
+    folder = hub.resolve(MODEL, "tokenizer")
+    assert [(folder / name).read_text() for name in names] == names
+
+
 @pytest.mark.parametrize("lacking", [None, "tokenizer.json"])
 def test_a_cached_model_needs_no_network(hub, lacking):
     hub.files.pop(lacking, None)

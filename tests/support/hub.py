@@ -52,9 +52,9 @@ class HubHandler(Handler):
         if hub.refusals:
             return self.reply(*hub.refusals.pop(0))
         if self.path.startswith("/api/resolve-cache/"):
-            return self.reply(200, {"ETag": '"other"'}, hub.files[self.path.split("/")[-1]])
+            return self.reply(200, {"ETag": '"other"'}, hub.files[self.path.split("/", 3)[-1]])
         repository, rest = self.path[1:].split("/resolve/")
-        revision, name = map(unquote, rest.split("/"))
+        revision, name = map(unquote, rest.split("/", 1))
         if repository != MODEL:
             return self.reply(401, {})
         if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":

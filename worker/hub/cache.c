@@ -115,7 +115,7 @@ bool hub_cache_rules_out(const struct hub_cache *cache, const char *name) {
 bool hub_cache_link(const struct hub_cache *cache, const char *name, const char *etag,
                     struct error *error) {
   char *path = string_format("%s/%s", cache->snapshot, name);
-  char *target = string_format("../../blobs/%s", etag);
+  char *target = string_format("%s../../blobs/%s", strchr(name, '/') ? "../" : "", etag);
   bool ok = make_parents(path, error) &&
             (symlink(target, path) == 0 || errno == EEXIST || hub_cache_cannot_write(path, error));
   free(target);

@@ -24,6 +24,8 @@ static const struct {
     {HUB_TOKENIZER, "tokenizer_config.json"},
     {HUB_TOKENIZER, "special_tokens_map.json"},
     {HUB_TOKENIZER, "chat_template.jinja"},
+    {HUB_TOKENIZER, "chat_template.json"},
+    {HUB_TOKENIZER, "additional_chat_templates/tool_use.jinja"},
     {HUB_TOKENIZER, TOKENIZER_FILE},
 };
 
@@ -72,7 +74,7 @@ static bool is_cached(const struct hub *hub, unsigned files) {
 static char *file_url(const struct hub *hub, const char *revision, const char *name) {
   char *escaped_revision = http_escape(revision), *escaped_name = http_escape(name);
   char *url = string_format("%s/%s/resolve/%s/%s", hub->environment.endpoint, hub->repository,
-                            escaped_revision, escaped_name);
+                            escaped_revision, count_name_parts(name) ? name : escaped_name);
   free(escaped_revision);
   free(escaped_name);
   return url;
