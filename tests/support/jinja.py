@@ -1,5 +1,6 @@
 """jinja2 as transformers sets it up, and our own engine beside it."""
 
+import copy
 import datetime
 import functools
 import json
@@ -48,6 +49,7 @@ compiled = functools.lru_cache(maxsize=4)(ENVIRONMENT.from_string)
 def expected_text(source, variables, now=NOW):
     """None if jinja2 fails, for whatever reason."""
     strftime_now = datetime.datetime.fromtimestamp(now).strftime
+    variables = copy.deepcopy(variables)  # `indent` appends to a list before it fails on it.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
@@ -56,10 +58,10 @@ def expected_text(source, variables, now=NOW):
             return None
 
 
-def render_all(sources, variables):
+def render_all(sources, variables, max_steps=0):
     """Each source's {"text"} or {"error"}, from our engine."""
     driver = Path(binary()).parent / "tests/chat/jinja_driver"
-    job = json.dumps({"variables": variables, "now": NOW, "sources": sources})
+    job = json.dumps({"variables": variables, "now": NOW, "steps": max_steps, "sources": sources})
     done = subprocess.run([driver], input=job.encode(), stdout=subprocess.PIPE, timeout=300)
     assert done.returncode == 0
     return json.loads(done.stdout)

@@ -1,5 +1,10 @@
 load("//tools/build:layering.bzl", "never_links")
 
+PUBLIC_HEADERS = [
+    "json_quota.h",
+    "template.h",
+]
+
 cc_library(
     name = "chat",
     srcs = glob(
@@ -7,9 +12,9 @@ cc_library(
             "*.c",
             "*.h",
         ],
-        exclude = ["template.h"],
+        exclude = PUBLIC_HEADERS,
     ),
-    hdrs = ["template.h"],
+    hdrs = PUBLIC_HEADERS,
     visibility = [
         "//tests:__subpackages__",
         "//worker:__subpackages__",

@@ -3,6 +3,7 @@
 #include "worker/base/array.h"
 #include "worker/base/numbers.h"
 #include "worker/base/utf8.h"
+#include "worker/chat/json_quota.h"
 
 static bool is_word(const json_t *string, const char *word) {
   return json_is_string(string) && strcmp(json_string_value(string), word) == 0;
@@ -73,35 +74,44 @@ static bool normalize_content(json_t *message, struct message_form form, struct 
 }
 
 // Text that is no JSON stays text, so that nothing which the model wrote is lost.
-static json_t *parse_arguments(json_t *arguments) {
-  if (!arguments || json_is_null(arguments) || is_word(arguments, "")) return json_object();
+static bool parse_arguments(json_t *function, struct json_quota *quota, struct error *error) {
+  const json_t *arguments = json_object_get(function, "arguments");
+  const char *text = json_string_value(arguments);
+  size_t size = json_string_length(arguments);
   json_t *parsed = NULL;
-  if (json_is_string(arguments))
-    parsed = json_loadb(json_string_value(arguments), json_string_length(arguments), JSON_ALLOW_NUL,
-                        NULL);
-  return parsed ? parsed : json_incref(arguments);
+  if (!arguments || json_is_null(arguments) || (text && !size)) {
+    parsed = json_object();
+  } else if (text) {
+    if (!json_quota_take_text(quota, text, size, error)) return false;
+    parsed = json_loadb(text, size, JSON_ALLOW_NUL, NULL);
+  }
+  if (parsed) json_object_set_new(function, "arguments", parsed);
+  return true;
 }
 
-static bool normalize_calls(json_t *message, struct error *error) {
-  const json_t *calls = json_object_get(message, "tool_calls");
+static bool normalize_call(json_t *call, struct json_quota *quota, struct error *error) {
+  json_t *function = json_object_get(call, "function");
+  if (!json_is_string(json_object_get(function, "name")))
+    return error_input(error, "must have a function with a name");
+  function = json_copy(function);
+  json_object_set_new(call, "function", function);
+  return parse_arguments(function, quota, error);
+}
+
+static bool normalize_calls(json_t *message, struct json_quota *quota, struct error *error) {
+  json_t *calls = json_object_get(message, "tool_calls");
   if (calls && !json_is_array(calls)) return error_input(error, "tool_calls must be a list");
   if (!json_array_size(calls)) {
     json_object_del(message, "tool_calls");
     return true;
   }
-  json_t *copies = json_array();
+  calls = json_copy(calls);
+  json_object_set_new(message, "tool_calls", calls);
   for (size_t i = 0; i < json_array_size(calls); i++) {
-    json_t *function = json_object_get(json_array_get(calls, i), "function");
-    if (!json_is_string(json_object_get(function, "name"))) {
-      json_decref(copies);
-      return error_input(error, "tool_calls[%zu] must have a function with a name", i);
-    }
-    json_t *call = json_copy(json_array_get(calls, i)), *copy = json_copy(function);
-    json_object_set_new(copy, "arguments", parse_arguments(json_object_get(function, "arguments")));
-    json_object_set_new(call, "function", copy);
-    json_array_append_new(copies, call);
+    json_array_set_new(calls, i, json_copy(json_array_get(calls, i)));
+    if (!normalize_call(json_array_get(calls, i), quota, error))
+      return error_prefix(error, "tool_calls[%zu]", i);
   }
-  json_object_set_new(message, "tool_calls", copies);
   return true;
 }
 
@@ -114,7 +124,8 @@ static json_t *copy_without_nulls(json_t *message) {
   return copy;
 }
 
-static bool normalize(json_t *message, struct message_form form, struct error *error) {
+static bool normalize(json_t *message, struct message_form form, struct json_quota *quota,
+                      struct error *error) {
   const json_t *role = json_object_get(message, "role");
   if (!json_is_string(role)) return error_input(error, "must be an object with a role");
   if (is_word(role, "developer") && !form.knows_developer)
@@ -122,7 +133,7 @@ static bool normalize(json_t *message, struct message_form form, struct error *e
   json_t *reasoning = json_object_get(message, "reasoning");
   if (reasoning && !json_object_get(message, "reasoning_content"))
     json_object_set(message, "reasoning_content", reasoning);
-  return normalize_content(message, form, error) && normalize_calls(message, error);
+  return normalize_content(message, form, error) && normalize_calls(message, quota, error);
 }
 
 json_t *messages_normalize(const json_t *messages, struct message_form form, struct error *error) {
@@ -131,10 +142,11 @@ json_t *messages_normalize(const json_t *messages, struct message_form form, str
     return NULL;
   }
   json_t *copies = json_array();
+  struct json_quota quota = {0};
   for (size_t i = 0; i < json_array_size(messages); i++) {
     json_t *message = copy_without_nulls(json_array_get(messages, i));
     json_array_append_new(copies, message);
-    if (normalize(message, form, error)) continue;
+    if (normalize(message, form, &quota, error)) continue;
     json_decref(copies);
     error_prefix(error, "messages[%zu]", i);
     return NULL;

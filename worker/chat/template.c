@@ -6,6 +6,8 @@
 #include "worker/chat/jinja/jinja.h"
 #include "worker/chat/messages.h"
 
+enum { MAX_SAMPLE_STEPS = JINJA_MAX_STEPS / 100 }; // So that no template holds up the start.
+
 struct parsed {
   struct jinja *jinja; // NULL if there is none that we can use.
   struct error refusal;
@@ -30,7 +32,8 @@ static bool render_sample(const struct chat_template *template, const struct jin
   json_t *variables = json_pack("{s:o, s:n, s:n, s:b}", "messages", messages, "tools", "documents",
                                 "add_generation_prompt", true);
   json_object_update_missing(variables, template->files.special_tokens);
-  bool rendered = jinja_render(jinja, variables, 0, text, &(struct error){0});
+  struct jinja_input input = {.variables = variables, .max_steps = MAX_SAMPLE_STEPS};
+  bool rendered = jinja_render(jinja, input, text, &(struct error){0});
   json_decref(variables);
   return rendered;
 }
@@ -164,7 +167,8 @@ static bool render(const struct chat_template *template, const json_t *request, 
   json_object_set_new(variables, "messages", messages);
   if (continues && !continuation_mark(messages, error)) return false;
   size_t start = text->count;
-  if (!jinja_render(parsed->jinja, variables, time(NULL), text, error))
+  struct jinja_input input = {.variables = variables, .now = time(NULL)};
+  if (!jinja_render(parsed->jinja, input, text, error))
     return error_prefix(error, "the chat template refuses these messages");
   return !continues || continuation_cut(text, start, error);
 }

@@ -11,8 +11,9 @@
 struct chat_template;
 
 // Takes the template in `file`, or if that is NULL the checkpoint's; the special tokens always come
-// from `folder`. Only a bad `file` is an error, and gives NULL. A checkpoint with no template that
-// we can use still completes texts, so it gives one that refuses every conversation, and says why.
+// from `folder`. Only a bad `file` is an error, which names --chat-template and gives NULL. A
+// checkpoint with no template that we can use still completes texts, so it gives one that refuses
+// every conversation, and says why.
 struct chat_template *chat_template_load(const char *folder, const char *file, struct error *error);
 void chat_template_free(struct chat_template *template);
 

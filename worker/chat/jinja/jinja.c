@@ -28,6 +28,7 @@ static void parse(struct run *run, void *context) {
 
 struct jinja *jinja_parse(const char *source, size_t size, struct error *error) {
   struct jinja *jinja = NEW(struct jinja, 1);
+  jinja->run.max_steps = JINJA_MAX_STEPS;
   struct parsing parsing = {.source = {size ? source : "", size}};
   if (!run_try(&jinja->run, parse, &parsing, error)) {
     jinja_free(jinja);
@@ -55,11 +56,12 @@ static void render(struct run *run, void *context) {
   render_statements(&outermost, rendering->root, &rendering->output);
 }
 
-bool jinja_render(const struct jinja *jinja, const json_t *variables, time_t now,
-                  struct bytes *text, struct error *error) {
-  ASSERT(json_is_object(variables));
-  struct run run = {.now = now};
-  struct rendering rendering = {.root = jinja->root, .variables = variables};
+bool jinja_render(const struct jinja *jinja, struct jinja_input input, struct bytes *text,
+                  struct error *error) {
+  ASSERT(json_is_object(input.variables));
+  struct run run = {.now = input.now,
+                    .max_steps = input.max_steps ? input.max_steps : JINJA_MAX_STEPS};
+  struct rendering rendering = {.root = jinja->root, .variables = input.variables};
   bool rendered = run_try(&run, render, &rendering, error);
   if (rendered) array_append(text, rendering.output.start, rendering.output.size);
   run_free(&run);

@@ -30,9 +30,15 @@ struct jinja;
 struct jinja *jinja_parse(const char *source, size_t size, struct error *error);
 void jinja_free(struct jinja *jinja);
 
-// Appends to `text`, unless it fails. `variables` is an object; `now` is for strftime_now.
-bool jinja_render(const struct jinja *jinja, const json_t *variables, time_t now,
-                  struct bytes *text, struct error *error);
+struct jinja_input {
+  const json_t *variables; // An object.
+  time_t now;              // For strftime_now.
+  size_t max_steps;        // 0 for JINJA_MAX_STEPS.
+};
+
+// Appends to `text`, unless it fails.
+bool jinja_render(const struct jinja *jinja, struct jinja_input input, struct bytes *text,
+                  struct error *error);
 
 // The size of valid UTF-8 without the white space that `trim` would take off its end.
 size_t jinja_trim_end(const char *text, size_t size);

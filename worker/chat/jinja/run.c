@@ -43,6 +43,7 @@ void *run_allocate(struct run *run, size_t count, size_t item_bytes) {
   if (__builtin_mul_overflow(count, item_bytes, &bytes) || bytes > JINJA_MAX_MEMORY_BYTES ||
       (run->bytes += bytes + overhead_bytes) > JINJA_MAX_MEMORY_BYTES)
     run_fail(run, "it takes more than %d MiB of memory", JINJA_MAX_MEMORY_BYTES >> 20);
+  run_scan(run, bytes);
   struct allocation *allocation = memory_zeroed(1, sizeof *allocation + bytes);
   allocation->next = run->allocations;
   run->allocations = allocation;

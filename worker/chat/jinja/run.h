@@ -8,11 +8,12 @@
 
 #include "worker/chat/jinja/jinja.h"
 
-// Starts zeroed.
 struct run {
   time_t now;
-  int line; // Of the source, for errors; 0 for none.
+  size_t max_steps;
 
+  // The rest starts zeroed.
+  int line; // Of the source, for errors; 0 for none.
   struct allocation *allocations;
   size_t bytes, steps;
   int depth;
@@ -38,7 +39,7 @@ void *run_allocate(struct run *run, size_t count, size_t item_bytes)
 // A step is about the work of evaluating one node. Every loop that allocates nothing spends some.
 static inline void run_spend(struct run *run, size_t steps) {
   run->steps += steps;
-  if (run->steps > JINJA_MAX_STEPS) run_fail(run, "it takes more than %d steps", JINJA_MAX_STEPS);
+  if (run->steps > run->max_steps) run_fail(run, "it takes more than %zu steps", run->max_steps);
 }
 
 // For a quick pass over so many bytes.

@@ -43,10 +43,9 @@ static void take_data(struct lexer *lexer, size_t size) {
   if (sign == '-') {
     data = stripped;
   } else if (sign != '+' && opening != '{') {
-    size_t indent = data.size;
-    while (indent > stripped.size && data.start[indent - 1] != '\n') indent--;
-    if (data.start + indent == lexer->source.start || data.start[indent - 1] == '\n')
-      data.size = indent;
+    const char *indent = tag.start;
+    while (indent > data.start + stripped.size && indent[-1] != '\n') indent--;
+    if (indent == lexer->source.start || indent[-1] == '\n') data.size = indent - data.start;
   }
   if (data.size) emit(lexer, LEXEME_DATA, data, value_string(data));
   lexer->rest = tag;

@@ -57,6 +57,10 @@ static void declare(struct binder *binder, const struct node *node, enum mention
     case NODE_NAME: mention(binder, node->name, READ); break;
     case NODE_MACRO:
     case NODE_CAPTURE: break;
+    case NODE_OUTPUT: // The filters of a `filter` block count as outside it too.
+      declare(binder, node->left->kind == NODE_CAPTURE ? node->left->right : node->left,
+              assignment);
+      break;
     case NODE_FOR: declare(binder, node->right, assignment); break;
     case NODE_WITH:
       for (const struct node *pair = node->items; pair; pair = pair->next)

@@ -19,7 +19,8 @@ static double real_power(struct run *run, double base, double exponent) {
 }
 
 // A remainder takes the divisor's sign, so a quotient rounds down.
-static double real_floor_divide(double a, double b, double *remainder) {
+static double real_floor_divide(struct run *run, double a, double b, double *remainder) {
+  run_spend(run, 500); // fmod may take a turn for each bit of the quotient.
   *remainder = fmod(a, b);
   double quotient = (a - *remainder) / b;
   if (*remainder == 0) {
@@ -39,8 +40,8 @@ static double operate_on_reals(struct run *run, enum operation operation, double
   case OPERATION_SUBTRACT: return a - b;
   case OPERATION_MULTIPLY: return a * b;
   case OPERATION_DIVIDE: return a / b;
-  case OPERATION_FLOOR_DIVIDE: return real_floor_divide(a, b, &remainder);
-  case OPERATION_MODULO: real_floor_divide(a, b, &remainder); return remainder;
+  case OPERATION_FLOOR_DIVIDE: return real_floor_divide(run, a, b, &remainder);
+  case OPERATION_MODULO: real_floor_divide(run, a, b, &remainder); return remainder;
   default: return real_power(run, a, b);
   }
 }
