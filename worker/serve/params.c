@@ -32,6 +32,7 @@ struct generate_params params_defaults(const struct service *service) {
 struct generate_params params_copy(const struct generate_params *params) {
   struct generate_params copy = *params;
   UNSHARE(copy.id);
+  UNSHARE(copy.chat);
   UNSHARE(copy.text);
   UNSHARE(copy.ids);
   UNSHARE(copy.cache_salt);
@@ -44,6 +45,7 @@ struct generate_params params_copy(const struct generate_params *params) {
 
 void params_free(struct generate_params *params) {
   array_free(&params->id);
+  array_free(&params->chat);
   array_free(&params->text);
   array_free(&params->ids);
   array_free(&params->cache_salt);
@@ -53,7 +55,7 @@ void params_free(struct generate_params *params) {
 }
 
 size_t params_bytes(const struct generate_params *params) {
-  return params->text.count + params->stops.text.count +
+  return params->chat.count + params->text.count + params->stops.text.count +
          (params->ids.count + params->stop_ids.count) * sizeof(int32_t) +
          params->biases.count * sizeof(struct token_bias);
 }
@@ -224,12 +226,24 @@ enum outcome params_check(const struct service *service, const struct generate_p
       !check_sampling(&params->sampling, error) || !check_biases(service, params, error) ||
       !check_stops(service, params, error))
     return OUTCOME_INVALID;
+  if (params->read_chat) return OUTCOME_OK;
   return params->text.count ? check_text(service, params, error)
                             : check_ids(service, params, params->ids_field, error);
 }
 
+static enum outcome render_chat(const struct service *service, struct generate_params *params,
+                                struct error *error) {
+  json_t *request = params->read_chat(&params->chat, error);
+  bool rendered = request && tokenizing_render_chat(service, request, &params->text, error);
+  json_decref(request);
+  params->adds_special_tokens = false;
+  return rendered ? check_text(service, params, error) : OUTCOME_INVALID;
+}
+
 enum outcome params_tokenize(const struct service *service, struct generate_params *params,
                              struct error *error) {
+  enum outcome outcome = params->read_chat ? render_chat(service, params, error) : OUTCOME_OK;
+  if (outcome != OUTCOME_OK) return outcome;
   if (params->text.count == 0) return OUTCOME_OK;
   size_t most = most_tokenized(service, params);
   params->ids.count = 0;

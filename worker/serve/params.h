@@ -27,7 +27,9 @@ enum text_kind { TEXT_NONE, TEXT_PLAIN, TEXT_WITH_SPECIAL_TOKENS };
 struct generate_params {
   struct bytes id; // The client's name for the call, for the log and for aborts. May be empty.
 
-  // The prompt is the text, or if that is empty the ids.
+  // The prompt is the chat if that has a reader, else the text, or if that is empty the ids.
+  struct bytes chat; // Still in its wire format. The reader gives a chat request, or NULL.
+  json_t *(*read_chat)(const struct bytes *chat, struct error *error);
   struct bytes text;
   bool adds_special_tokens;
   struct token_ids ids;
@@ -72,7 +74,7 @@ enum outcome params_check_counts(const struct service *service,
 enum outcome params_check(const struct service *service, const struct generate_params *params,
                           struct error *error);
 
-// For an intake job, after params_check: turns a text into `ids`, and checks those.
+// For an intake job, after params_check: turns a chat or a text into `ids`, and checks those.
 enum outcome params_tokenize(const struct service *service, struct generate_params *params,
                              struct error *error);
 

@@ -17,6 +17,14 @@ bool tokenizing_check_ids(const struct service *service, const char *field, cons
   return true;
 }
 
+bool tokenizing_render_chat(const struct service *service, json_t *request, struct bytes *text,
+                            struct error *error) {
+  if (!tokenizing_is_possible(service, "messages", error)) return false;
+  call_ids_fit(service->reply_syntax.calls, json_object_get(request, "messages"));
+  return chat_template_render(service->chat_template, request, text, error) &&
+         (text->count || error_input(error, "messages: their prompt is empty"));
+}
+
 bool tokenizing_encode(const struct service *service, const char *text, size_t size,
                        bool add_special_tokens, size_t max_count, struct token_ids *ids,
                        struct error *error) {

@@ -10,7 +10,11 @@ bool tokenizing_is_possible(const struct service *service, const char *field, st
 bool tokenizing_check_ids(const struct service *service, const char *field, const int32_t *ids,
                           size_t count, struct error *error);
 
-// These two are for an intake job. Both append. See tokenizer_encode_up_to for `max_count`.
+// These three are for an intake job, and append. The first takes what chat_template_render does,
+// and may rewrite the ids of its calls.
+bool tokenizing_render_chat(const struct service *service, json_t *request, struct bytes *text,
+                            struct error *error);
+// See tokenizer_encode_up_to for `max_count`.
 bool tokenizing_encode(const struct service *service, const char *text, size_t size,
                        bool add_special_tokens, size_t max_count, struct token_ids *ids,
                        struct error *error);

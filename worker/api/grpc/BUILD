@@ -14,6 +14,7 @@ cc_library(
         "//proto:public",
         "//proto:reflection",
         "//worker/base",
+        "//worker/chat",
         "//worker/engine",
         "//worker/rpc",
         "//worker/serve",

@@ -13,6 +13,9 @@ enum outcome inference_read_request(const struct service *service,
                                     const Lockstep__V1__GenerateRequest *message,
                                     struct generate_params *params, struct error *error);
 
+// A packed Chat as the chat request that HTTP would bring. NULL on error.
+json_t *inference_read_chat(const struct bytes *packed, struct error *error);
+
 // Handlers, whose `context` is the struct service.
 void inference_on_generate(void *context, struct rpc_call *call, void *message);
 void inference_on_tokenize(void *context, struct rpc_call *call, void *message);

@@ -19,6 +19,13 @@ static void read_sampling(const Lockstep__V1__Sampling *message, struct generate
   }
 }
 
+// Packed again, it waits for the intake pool in no more memory than it is counted for.
+static void keep_chat(const Lockstep__V1__Chat *chat, struct generate_params *params) {
+  array_reserve(&params->chat, lockstep__v1__chat__get_packed_size(chat));
+  params->chat.count = lockstep__v1__chat__pack(chat, (uint8_t *)params->chat.items);
+  params->read_chat = inference_read_chat;
+}
+
 static void read_lengths(const Lockstep__V1__GenerateRequest *message,
                          struct generate_params *params) {
   params->choice_count = MAX(message->n, 1);
@@ -46,6 +53,8 @@ enum outcome inference_read_request(const struct service *service,
   if (message->prompt_case == LOCKSTEP__V1__GENERATE_REQUEST__PROMPT_TEXT)
     array_append(&params->text, message->text.data, message->text.len);
   if (has_ids) array_append(&params->ids, message->tokens->ids, counts.ids);
+  if (message->prompt_case == LOCKSTEP__V1__GENERATE_REQUEST__PROMPT_CHAT)
+    keep_chat(message->chat, params);
   array_append(&params->cache_salt, message->cache_salt.data, message->cache_salt.len);
   if (message->sampling) read_sampling(message->sampling, params);
   for (size_t i = 0; i < message->n_stop; i++)

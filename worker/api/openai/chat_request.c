@@ -67,10 +67,7 @@ static enum outcome render(const struct service *service, json_t *body, struct b
                            struct error *error) {
   if (!tokenizing_is_possible(service, "messages", error)) return OUTCOME_INVALID;
   if (!pass_effort(service, body, error)) return OUTCOME_UNSUPPORTED;
-  call_ids_fit(service->reply_syntax.calls, field_get(body, "messages"));
-  bool is_valid = chat_template_render(service->chat_template, body, text, error) &&
-                  (text->count || error_input(error, "messages: their prompt is empty"));
-  return is_valid ? OUTCOME_OK : OUTCOME_INVALID;
+  return tokenizing_render_chat(service, body, text, error) ? OUTCOME_OK : OUTCOME_INVALID;
 }
 
 static bool read_own_fields(const json_t *body, struct query *query, struct error *error) {
