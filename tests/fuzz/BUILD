@@ -31,6 +31,10 @@ TARGETS = {
         ":json_mutator",
         "//worker/model",
     ],
+    "template": [
+        "//worker/chat",
+        "//worker/chat/jinja",
+    ],
     "tokenizer": [
         ":json_mutator",
         "//worker/text",

@@ -35,6 +35,14 @@ static const struct tokenizer *shared_tokenizer(void) {
   return tokenizer;
 }
 
+static const struct chat_template *shared_template(void) {
+  static const char SOURCE[] = "{{ messages[-1].content }}";
+  static const struct chat_template *template;
+  if (template) return template;
+  scratch_write("chat_template.jinja", (struct input){SOURCE, strlen(SOURCE)});
+  return template = chat_template_load(scratch_folder(), NULL, &(struct error){0});
+}
+
 static void check_ids(const struct token_ids *ids) {
   for (size_t i = 0; i < ids->count; i++) ASSERT(ids->items[i] >= 0 && ids->items[i] < VOCAB_SIZE);
 }
@@ -140,6 +148,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   for (size_t i = 0; i < COUNT_OF(tokenizers); i++) {
     struct service service = {.config = &CONFIG,
                               .tokenizer = tokenizers[i],
+                              .chat_template = shared_template(),
                               .max_context = MAX_CONTEXT,
                               .max_requests = MAX_REQUESTS};
     if (own) read_own(&service, own);

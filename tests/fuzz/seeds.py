@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from google.protobuf import message_factory
 
+from tests.chat.random_templates import VARIABLES, random_templates
 from tests.support import texts
 from tests.support.architectures import CASES, LLAMA3_ROPE, QWEN2, QWEN3, heads
 from tests.support.checkpoint import CONFIG, write_checkpoint
@@ -108,7 +109,10 @@ def tokenizer_seeds():
 def request_seeds():
     sampling = {"temperature": 0.5, "top_k": 5, "top_p": 0.9, "min_p": 0.1, "seed": 7}
     penalties = {"repetition_penalty": 1.1, "frequency_penalty": 0.5, "presence_penalty": -0.5}
+    call = {"id": "1", "name": "f", "arguments": '{"a": [1]}'}
+    messages = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "ab"}]
     for message in [
+        request(None, chat={"messages": messages, "tools": ["{}"], "chat_template_kwargs": "{}"}),
         request("abab z", max_tokens=8, min_tokens=2, ignore_eos=True, n=2, cache_salt="s"),
         request("ab é", stop=["abaabé€", "aab€", "é€"], stop_token_ids=[2, 299]),
         request([1, 2, 299], logit_bias={1: 2.5, 3: -math.inf}, **sampling, **penalties),
@@ -141,6 +145,21 @@ def calls_seeds():
         yield reply.encode()
 
 
+def template_seeds():
+    call = {"id": "1", "function": {"name": "f", "arguments": '{"a": [1, 2.5]}'}}
+    messages = [
+        {"role": "developer", "content": [{"type": "text", "text": "a"}, "b"], "name": None},
+        {"role": "assistant", "content": None, "tool_calls": [call], "reasoning": "c"},
+        {"role": "tool", "content": "d "},
+    ]
+    chat = {"messages": messages, "tools": [{}], "chat_template_kwargs": {"documents": []}}
+    yield joined(b"{{ messages }}", chat | {"continue_final_message": True})
+    yield joined(b"{{ tools }}", chat | {"add_generation_prompt": False})
+    for kind in ("expression", "template"):
+        for source in random_templates(kind, 300, seed=1):
+            yield joined(source.encode(), VARIABLES)
+
+
 def dictionary(sources):
     """The words that the sources quote. libFuzzer cannot see those that are looked up by hash."""
     code = "".join(path.read_text() for path in ROOT.glob(sources))
@@ -152,6 +171,7 @@ TARGETS = {
     "config": (config_seeds, "worker/model/*.c"),
     "request": (request_seeds, "tests/fuzz/request_target.c"),
     "safetensors": (safetensors_seeds, "worker/model/*.c"),
+    "template": (template_seeds, "worker/chat/**/*.c"),
     "tokenizer": (tokenizer_seeds, "worker/text/*.c"),
 }
 
