@@ -15,14 +15,6 @@ from tests.support.program import Group, lockstep
 from tests.support.reference import Reference
 
 TOLERANCE = 2e-4
-REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-REAL_FILES = [
-    "config.json",
-    "generation_config.json",
-    "model.safetensors",
-    "tokenizer.json",
-    "tokenizer_config.json",
-]
 
 
 def our_scores(model, tp):
@@ -73,16 +65,6 @@ def test_tokens_that_only_the_tokenizer_config_lists(tmp_path):
     assert {264, 265, 266} < set(expected.input_ids)
     ours = lockstep("tokenize", "--model", model, stdin=text)
     assert json.loads(ours.stdout) == expected.input_ids
-
-
-@pytest.fixture
-def real_model():
-    try:
-        for name in REAL_FILES:
-            huggingface_hub.hf_hub_download(REAL_MODEL, name)
-    except OSError as error:
-        pytest.skip(f"the hub does not serve {REAL_MODEL}: {error}")
-    return REAL_MODEL
 
 
 def test_a_real_model_gives_the_same_greedy_text(real_model):
