@@ -20,6 +20,13 @@ TARGETS = {
         ":json_mutator",
         "//worker/model",
     ],
+    "http": [
+        ":json_mutator",
+        "//worker/api/http:routes",
+        "//worker/api/openai",
+        "//worker/chat",
+        "//worker/text",
+    ],
     "request": [
         "//worker/api/grpc",
         "//worker/api/vllm",

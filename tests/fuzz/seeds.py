@@ -131,6 +131,40 @@ def request_seeds():
             yield vllm_request(**prompt, sampling_params=parameters).SerializeToString()
 
 
+def http_seeds():
+    shared = {"n": 2, "seed": 2**63, "top_k": 5, "stop": ["ba"], "logit_bias": {"1": 2.5}}
+    shared |= {"max_tokens": 8, "return_token_ids": True, "truncate_prompt_tokens": -1}
+    streamed = {"stream": True, "stream_options": {"include_usage": True}}
+    call = {"id": "a", "type": "function", "function": {"name": "now", "arguments": "{}"}}
+    messages = [
+        {"role": "user", "content": [{"type": "text", "text": "é"}]},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "a", "content": "ab"},
+    ]
+    tools = [{"type": "function", "function": {"name": "now", "parameters": {}}}]
+    items = [
+        {"role": "user", "content": [{"type": "input_text", "text": "é"}]},
+        {"type": "function_call", "call_id": "a", **call["function"]},
+        {"type": "function_call_output", "call_id": "a", "output": "ab"},
+    ]
+    turns = [
+        {
+            "role": "assistant",
+            "content": [{"type": "tool_use", "id": "a", "name": "now", "input": {}}],
+        },
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", "content": "ab"}]},
+    ]
+    for body in [
+        {"prompt": ["ab é", [1, 2, 299]], "echo": True, "logprobs": 2},
+        {"messages": messages, "tools": tools, "logprobs": True, "top_logprobs": 2},
+        {"messages": messages[:1], "reasoning_effort": "none", "tokens": [1, 4]},
+        {"input": items, "instructions": "a", "tools": [{"type": "function", "name": "now"}]},
+        {"messages": turns, "system": "a", "tools": [{"name": "now", "input_schema": {}}]},
+    ]:
+        yield json.dumps(body | shared | streamed).encode()
+        yield json.dumps(body | shared | {"prompt_logprobs": 1}).encode()
+
+
 def calls_seeds():
     arguments = {"text": 'é"', "count": 1, "flag": True, "list": [{}], "maybe": None, "level": 1}
     call = json.dumps({"name": "get", "arguments": arguments, "id": "a"})
@@ -169,6 +203,7 @@ def dictionary(sources):
 TARGETS = {
     "calls": (calls_seeds, "worker/chat/calls/*.c"),
     "config": (config_seeds, "worker/model/*.c"),
+    "http": (http_seeds, "worker/api/*/*.c"),
     "request": (request_seeds, "tests/fuzz/request_target.c"),
     "safetensors": (safetensors_seeds, "worker/model/*.c"),
     "template": (template_seeds, "worker/chat/**/*.c"),
