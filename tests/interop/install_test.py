@@ -12,6 +12,7 @@ import pytest
 
 from tests.support.chat_model import GREETING, GREETING_REPLY, write_chat_model
 from tests.support.program import Group, lockstep
+from tests.support.web import CHAT, http_group, post
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD_TIMEOUT_S = 900
@@ -61,6 +62,13 @@ def test_the_release_generates_through_a_link_with_no_environment(release, model
     link.symlink_to(release / "bin/lockstep")
     arguments = ["--model", model, "--tp", "2", "--device", "cpu", "--prompt", GREETING]
     assert run(link, "generate", *arguments, cwd=tmp_path, env={}) == GREETING_REPLY + "\n"
+
+
+def test_the_release_serves_a_chat_with_no_other_program_in_reach(release, model, monkeypatch):
+    monkeypatch.setenv("LOCKSTEP_BINARY", str(release / "bin/lockstep"))
+    with http_group(model, dict.fromkeys(os.environ) | {"PATH": str(release)}, tp=2) as group:
+        reply = post(group, CHAT, messages=[{"role": "user", "content": GREETING}])
+    assert reply["choices"][0]["message"]["content"] == GREETING_REPLY
 
 
 def test_the_release_carries_its_libraries_and_their_licences(release):

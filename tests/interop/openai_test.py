@@ -1,4 +1,4 @@
-"""Programs that speak OpenAI's API, given only a base URL and a key, against a real model."""
+"""Programs that speak HTTP, given only a base URL and a key, against a real model."""
 
 import asyncio
 import json
@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import anthropic
 import openai
 import pytest
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
@@ -163,21 +164,31 @@ def test_langchain_invokes_and_streams(group, real_model):
     assert "".join(chunk.content for chunk in chat.stream(QUESTION)) == ANSWER
 
 
-def test_the_agents_sdk_runs_and_streams(group, real_model):
+def test_the_agents_sdk_runs_and_streams_over_either_api(group, real_model):
     import agents
 
-    async def answers():
+    async def answers(model_class):
         async with openai.AsyncOpenAI(base_url=url_of(group), api_key=KEY) as client:
-            model = agents.OpenAIChatCompletionsModel(real_model, client)
+            settings = agents.ModelSettings(temperature=0)
             agent = agents.Agent(
-                "guide", model=model, model_settings=agents.ModelSettings(temperature=0)
+                "guide", model=model_class(real_model, client), model_settings=settings
             )
             streamed = agents.Runner.run_streamed(agent, QUESTION)
             assert [event async for event in streamed.stream_events()]
             return [(await agents.Runner.run(agent, QUESTION)).final_output, streamed.final_output]
 
     agents.set_tracing_disabled(True)
-    assert asyncio.run(answers()) == [ANSWER, ANSWER]
+    for model_class in (agents.OpenAIResponsesModel, agents.OpenAIChatCompletionsModel):
+        assert asyncio.run(answers(model_class)) == [ANSWER, ANSWER]
+
+
+def test_anthropics_sdk_chats(group, real_model):
+    fields = {"model": real_model, "messages": MESSAGES, "max_tokens": 16}
+    fields["extra_body"] = {"temperature": 0}
+    with anthropic.Anthropic(base_url=f"http://{group.http_address}", api_key=KEY) as client:
+        assert [block.text for block in client.messages.create(**fields).content] == [ANSWER]
+        with client.messages.stream(**fields) as stream:
+            assert "".join(stream.text_stream) == ANSWER
 
 
 def test_lm_eval_gets_the_loglikelihoods_of_transformers(group, real_model, tmp_path):
