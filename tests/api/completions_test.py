@@ -172,7 +172,12 @@ def test_text_stays_text_in_a_stream(group):
 def test_null_neutral_and_unknown_fields_are_accepted(group):
     fields = dict.fromkeys(["model", "n", "stop", "logprobs", "stream_options", "guided_json"])
     fields |= {"suffix": "", "best_of": 1, "length_penalty": 1.0, "bad_words": [], "user": "me"}
-    fields |= {"response_format": {"type": "text"}, "top_k": -1, "a_new_field": 1}
+    fields |= {
+        "response_format": {"type": "text"},
+        "top_k": -1,
+        "logprobs": False,
+        "a_new_field": 1,
+    }
     assert complete(group, **GREEDY, **fields) == complete(group, **GREEDY)
 
 

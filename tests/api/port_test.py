@@ -10,7 +10,8 @@ import pytest
 
 from tests.support.certificates import write_certificate
 from tests.support.client import wait_until
-from tests.support.program import error_line, lockstep
+from tests.support.cluster import free_port
+from tests.support.program import Server, error_line, lockstep
 from tests.support.web import COMPLETIONS, Connection, call, events, http_group, refusal
 
 KEY = "a key"
@@ -69,6 +70,20 @@ def test_a_port_that_is_taken_is_named(model):
         ports = ["--listen", "127.0.0.1:0", "--http-listen", address]
         line = error_line(lockstep("serve", "--model", model, *ports), 1)
     assert f"--http-listen: cannot listen on {address}" in line
+
+
+def test_it_answers_while_the_group_starts(model):
+    token = {"LOCKSTEP_CLUSTER_TOKEN": "token"}
+    options = {"nodes": 2, "leader": f"127.0.0.1:{free_port()}", "http_listen": "127.0.0.1:0"}
+    with Server(model, token, node_rank=0, **options) as first:
+        first.http_address = wait_until(lambda: re.search(r"at http://(\S+)/v1", first.log()))[1]
+        assert (page(first, "/health")[0], page(first, "/ready")[0]) == (200, 503)
+        assert "starting" in refusal(first, COMPLETIONS, {"prompt": "a"}, 503)["message"]
+        with Server(model, token, node_rank=1, **options) as second:
+            first.await_ready()
+            assert call(first, COMPLETIONS, {"prompt": "a"})[0] == 200
+            first.process.terminate()
+            assert (first.wait(), second.wait()) == (0, 0)
 
 
 def test_a_drain_lets_accepted_requests_finish(long_model):

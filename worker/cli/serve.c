@@ -82,9 +82,10 @@ static void drain(const struct serve_options *own, struct group *group) {
   monitor_report(group->team.options.monitor, false, &group->service);
   roster_drain(group->service.roster);
   rpc_server_drain(server);
+  http_port_drain(own->http);
   log_info("draining for up to %g s", own->drain_timeout_s);
-  http_port_drain(own->http, deadline_s);
   rpc_server_await_open_calls(server, deadline_s);
+  http_port_await_open_calls(own->http, deadline_s);
   roster_await_empty(group->service.roster, deadline_s);
   group_cut_off(group);
   http_port_close(own->http);

@@ -259,8 +259,8 @@ struct connection *connection_begin_call(struct http_server *server,
   bufferevent_getcb(socket, NULL, &on_written, &on_event, NULL);
   bufferevent_setcb(socket, NULL, on_written, on_event, connection->http);
   bufferevent_setwatermark(socket, EV_READ, 0, READ_AHEAD_BYTES);
-  bufferevent_set_timeouts(socket, NULL, &PATIENCE);
   bufferevent_enable(socket, EV_READ);
+  bufferevent_set_timeouts(socket, NULL, &PATIENCE); // An event that is off would keep its own.
   look_soon_if_full(connection);
   return connection;
 }

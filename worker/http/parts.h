@@ -36,7 +36,8 @@ struct connection {
   struct bufferevent *socket; // Held, so that it can outlast `http`.
   struct evhttp_connection *http;
   LIST_ENTRY(connection) in_server;
-  struct event *chore, *timer;
+  struct event *chore; // Runs once evhttp is done with the connection for the moment.
+  struct event *timer;
   size_t transit_bytes;   // Of the request that is arriving.
   int refusal;            // The status with which it is being ended, or 0.
   struct http_call *call; // NULL between calls.
@@ -55,11 +56,12 @@ struct http_server {
   struct ARRAY_OF(struct connection *) by_descriptor;
   size_t transit_bytes;
 
-  pthread_mutex_t lock; // Guards the rest, though the atomics are read without it.
+  atomic_bool is_draining, is_stopping;
+
+  pthread_mutex_t lock; // Guards the rest.
   pthread_cond_t call_closed;
   TAILQ_HEAD(, http_call) woken;
   size_t woken_count, awaited_count;
-  atomic_bool is_draining, is_stopping;
 };
 
 // evhttp's callback for a connection that it has accepted.

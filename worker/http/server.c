@@ -146,9 +146,12 @@ const char *http_server_address(const struct http_server *server) {
   return server->address;
 }
 
-void http_server_drain(struct http_server *server, double deadline_s) {
-  pthread_mutex_lock(&server->lock);
+void http_server_drain(struct http_server *server) {
   server->is_draining = true;
+}
+
+void http_server_await_open_calls(struct http_server *server, double deadline_s) {
+  pthread_mutex_lock(&server->lock);
   while (server->awaited_count && clock_wait_until(&server->call_closed, &server->lock, deadline_s))
     continue;
   pthread_mutex_unlock(&server->lock);

@@ -29,9 +29,9 @@ void http_server_close(struct http_server *server);
 // With the port that has been bound.
 const char *http_server_address(const struct http_server *server);
 
-// From now on each connection ends with its reply. Waits until the calls that were open at the
-// first drain have closed, or for the deadline.
-void http_server_drain(struct http_server *server, double deadline_s);
+// From now on each connection ends with its reply, and new calls are not waited for.
+void http_server_drain(struct http_server *server);
+void http_server_await_open_calls(struct http_server *server, double deadline_s);
 
 // "GET", which stands for HEAD too, "POST" or "other".
 const char *http_call_method(const struct http_call *call);

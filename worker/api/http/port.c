@@ -10,6 +10,7 @@
 #include "worker/api/openai/exchange.h"
 #include "worker/api/openai/openai.h"
 #include "worker/base/clock.h"
+#include "worker/base/log.h"
 
 enum { MAX_CONNECTIONS = 8192, MAX_TRANSIT_BYTES = 128 << 20 };
 
@@ -139,9 +140,13 @@ struct http_port *http_port_open(const char *address, const char *key, struct rp
                                  .on_call = on_call,
                                  .context = port};
   port->server = http_server_open(address, options, error);
-  if (port->server) return port;
-  free(port);
-  return NULL;
+  if (!port->server) {
+    free(port);
+    return NULL;
+  }
+  log_info("the OpenAI API is at %s://%s/v1", tls.is_on ? "https" : "http",
+           http_server_address(port->server));
+  return port;
 }
 
 const char *http_port_address(const struct http_port *port) {
@@ -152,13 +157,17 @@ void http_port_serve(struct http_port *port, struct service *service) {
   if (port) port->service = service;
 }
 
-void http_port_drain(struct http_port *port, double deadline_s) {
-  if (port) http_server_drain(port->server, deadline_s);
+void http_port_drain(struct http_port *port) {
+  if (port) http_server_drain(port->server);
+}
+
+void http_port_await_open_calls(struct http_port *port, double deadline_s) {
+  if (port) http_server_await_open_calls(port->server, deadline_s);
 }
 
 void http_port_close(struct http_port *port) {
   if (!port) return;
-  http_server_drain(port->server, clock_now_s() + ROSTER_LAST_WORDS_S);
+  http_server_await_open_calls(port->server, clock_now_s() + ROSTER_LAST_WORDS_S);
   http_server_close(port->server);
   free(port);
 }

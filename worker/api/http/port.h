@@ -16,8 +16,9 @@ const char *http_port_address(const struct http_port *port);
 
 void http_port_serve(struct http_port *port, struct service *service);
 
-// Once the service's roster drains: waits for the requests that are open, or for the deadline.
-void http_port_drain(struct http_port *port, double deadline_s);
+// See http_server_drain. It is the service's roster that refuses new requests.
+void http_port_drain(struct http_port *port);
+void http_port_await_open_calls(struct http_port *port, double deadline_s);
 
 // Before the service stops. Requests that it has cut off get a moment to hear why.
 void http_port_close(struct http_port *port);

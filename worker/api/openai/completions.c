@@ -33,14 +33,22 @@ static bool read_prompts(const json_t *body, struct query *query, struct error *
   return true;
 }
 
+// Some clients send a chat's flag.
+static bool read_logprobs(const json_t *body, struct query *query, struct error *error) {
+  const json_t *logprobs = field_get(body, "logprobs");
+  if (json_is_true(logprobs)) query->logprobs = 0;
+  return json_is_boolean(logprobs) ||
+         field_integer(body, "logprobs", 0, MAX_ALTERNATIVES, &query->logprobs, error);
+}
+
 static enum outcome read_request(const struct service *service, json_t *body, struct query *query,
                                  struct error *error) {
   int max_tokens = DEFAULT_MAX_TOKENS;
   if (!fields_check_honoured(body, UNHONOURED, COUNT_OF(UNHONOURED), error))
     return OUTCOME_UNSUPPORTED;
   if (!field_integer(body, "max_tokens", 0, INT32_MAX, &max_tokens, error) ||
-      !field_integer(body, "logprobs", 0, MAX_ALTERNATIVES, &query->logprobs, error) ||
-      !field_flag(body, "echo", &query->echoes, error) || !read_prompts(body, query, error))
+      !read_logprobs(body, query, error) || !field_flag(body, "echo", &query->echoes, error) ||
+      !read_prompts(body, query, error))
     return OUTCOME_INVALID;
   query->params.max_tokens = (uint32_t)max_tokens;
   query->params.generates_nothing = max_tokens == 0;
