@@ -131,6 +131,42 @@ def request_seeds():
             yield vllm_request(**prompt, sampling_params=parameters).SerializeToString()
 
 
+def anthropic_body():
+    text = {"type": "text", "text": "a"}
+    use = {"type": "tool_use", "id": "a", "name": "now", "input": {}}
+    result = {"type": "tool_result", "tool_use_id": "a", "content": [text]}
+    return {
+        "system": [text],
+        "messages": [
+            {"role": "assistant", "content": [{"type": "thinking", "thinking": "b"}, text, use]},
+            {"role": "user", "content": [result, text]},
+        ],
+        "tools": [{"name": "now", "input_schema": {}}],
+        "tool_choice": {"type": "auto", "disable_parallel_tool_use": True},
+        "thinking": {"type": "adaptive"},
+        "output_config": {"effort": "high"},
+        "stop_sequences": ["ba"],
+        "max_tokens": 99,
+    }
+
+
+def responses_body():
+    return {
+        "instructions": "a",
+        "input": [
+            {"role": "user", "content": [{"type": "input_text", "text": "é"}]},
+            {"type": "reasoning", "content": [{"text": "b"}]},
+            {"type": "function_call", "call_id": "a", "name": "now", "arguments": "{}"},
+            {"type": "function_call_output", "call_id": "a", "output": "ab"},
+        ],
+        "tools": [{"type": "function", "name": "now", "parameters": {}}],
+        "text": {"format": {"type": "text"}},
+        "reasoning": {"effort": "none"},
+        "include": ["reasoning.encrypted_content"],
+        "max_output_tokens": 8,
+    }
+
+
 def http_seeds():
     shared = {"n": 2, "seed": 2**63, "top_k": 5, "stop": ["ba"], "logit_bias": {"1": 2.5}}
     shared |= {"max_tokens": 8, "return_token_ids": True, "truncate_prompt_tokens": -1}
@@ -163,6 +199,9 @@ def http_seeds():
     ]:
         yield json.dumps(body | shared | streamed).encode()
         yield json.dumps(body | shared | {"prompt_logprobs": 1}).encode()
+    for body in [anthropic_body(), responses_body()]:
+        yield json.dumps(body).encode()
+        yield json.dumps(body | streamed).encode()
 
 
 def calls_seeds():
