@@ -175,8 +175,9 @@ static bool render(const struct chat_template *template, const json_t *request, 
 
 static bool render_afresh(const struct chat_template *template, const json_t *request,
                           bool keeps_null, struct bytes *text, struct error *error) {
-  json_t *variables = json_object();
-  json_object_update(variables, template->files.special_tokens);
+  // A deep copy, since jansson reads its reference counts without atomics.
+  json_t *variables = json_deep_copy(template->files.special_tokens);
+  if (!variables) variables = json_object();
   bool rendered = render(template, request, keeps_null, variables, text, error);
   json_decref(variables);
   return rendered;

@@ -27,11 +27,12 @@ const char *chat_template_source(const struct chat_template *template);
 // Appends the prompt to `text`. It spells out its special tokens, so tokenize it without adding
 // any.
 //
-// `request` is an object in OpenAI's form, parsed with integers as integers. It is only read, and
-// only these members are, with null as absent: `messages`, `tools`, `documents`,
-// `chat_template_kwargs`, `add_generation_prompt` and `continue_final_message`. All are checked
-// here, and an error, always ERROR_INPUT, names the member. A message's content may be text, null
-// or a list of text parts, and a call's arguments an object or its JSON text.
+// `request` is an object in OpenAI's form, parsed with integers as integers, which no other thread
+// uses meanwhile. It is not changed. These members are read, with null as absent: `messages`,
+// `tools`, `documents`, `chat_template_kwargs`, `add_generation_prompt` and
+// `continue_final_message`. All are checked here, and an error, always ERROR_INPUT, names the
+// member. Content may be text, null or a list of text parts, and a call's arguments an object or
+// its JSON text.
 //
 // The time and memory are bounded, but are the client's to choose: this is work for an intake job.
 bool chat_template_render(const struct chat_template *template, const json_t *request,
