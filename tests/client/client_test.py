@@ -55,7 +55,8 @@ def error_code(call):
 def test_every_field_of_a_request_is_an_option():
     messages = message_class("GenerateRequest"), message_class("Sampling")
     fields = {name for message in messages for name in message.DESCRIPTOR.fields_by_name}
-    assert fields - set(Options.__annotations__) == {"text", "tokens", "sampling", "score_only"}
+    prompts = {"text", "tokens", "chat"}
+    assert fields - set(Options.__annotations__) == {*prompts, "sampling", "score_only"}
 
 
 @pytest.mark.parametrize("prompt", ["the thing é", [4, 5], np.array([4, 5])], ids=str)
