@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from tests.support.client import wait_until
+from tests.support.client import CALL_TIMEOUT_S, wait_until
 from tests.support.monitor import scrape
 from tests.support.program import LEAN_SANITIZER, peak_mib
 from tests.support.web import (
@@ -109,7 +109,8 @@ def test_800_clients_that_stop_reading_hold_only_the_batch_and_the_queue(model):
         held = [stack.enter_context(Connection(group, window=1024)) for _ in range(4)]
         for connection in held:
             connection.send(COMPLETIONS, WORDY)
-        wait_until(lambda: scrape(group)["lockstep_generated_tokens_total"] == 600 * len(held))
+        generated = "lockstep_generated_tokens_total"
+        wait_until(lambda: scrape(group)[generated] == 600 * len(held), CALL_TIMEOUT_S)
         group.client.assert_all_pages_return()
         for _ in range(800 - len(held)):
             assert "have not read" in refusal(group, COMPLETIONS, WORDY, 429)["message"]
