@@ -45,3 +45,13 @@ cc_library(
     "project_test",
     "sample_test",
 ]]
+
+cc_test(
+    name = "host_memory_test",
+    srcs = ["host_memory_test.c"],
+    deps = [
+        "//kernels",
+        "//worker/base",
+        "@system//:cmocka",
+    ],
+)
