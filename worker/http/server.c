@@ -1,6 +1,5 @@
 // Listening, and the thread that runs the events.
 #include <errno.h>
-#include <netdb.h>
 #include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <signal.h>
@@ -47,15 +46,6 @@ static bool load_identity(struct http_server *server, struct error *error) {
   return true;
 }
 
-static int port_of(int listener) {
-  struct sockaddr_storage bound;
-  socklen_t size = sizeof bound;
-  char port[NI_MAXSERV] = "";
-  getsockname(listener, (struct sockaddr *)&bound, &size);
-  getnameinfo((struct sockaddr *)&bound, size, NULL, 0, port, sizeof port, NI_NUMERICSERV);
-  return (int)strtol(port, NULL, 10);
-}
-
 static void set_tcp_option(int listener, int name, int value) {
   setsockopt(listener, IPPROTO_TCP, name, &value, sizeof value);
 }
@@ -84,8 +74,8 @@ static bool listen_on(struct http_server *server, const char *address, struct er
         address);
   int listener = evhttp_bound_socket_get_fd(socket);
   tune(listener);
-  gate_open(port_of(listener), server->options.max_connections);
-  server->address = string_format("%.*s:%d", host_bytes, address, port_of(listener));
+  gate_open(gate_port_of(listener), server->options.max_connections);
+  server->address = string_format("%.*s:%d", host_bytes, address, gate_port_of(listener));
   return true;
 }
 

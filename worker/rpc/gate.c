@@ -76,8 +76,7 @@ struct gate *gate_open(int port, int max_connections) {
   return gate;
 }
 
-// 0 for all but a socket of the internet.
-static int port_of(int descriptor) {
+int gate_port_of(int descriptor) {
   struct sockaddr_in6 address = {0}; // IPv4 has its port at the same place.
   getsockname(descriptor, (struct sockaddr *)&address, &(socklen_t){sizeof address});
   bool has_port = address.sin6_family == AF_INET || address.sin6_family == AF_INET6;
@@ -109,7 +108,7 @@ static int admit(struct gate *gate, int accepted) {
 
 int gated_accept(int listener, struct sockaddr *peer, socklen_t *peer_bytes, int flags) {
   struct gate *gate = newest;
-  for (int port = port_of(listener); gate && gate->port != port;) gate = gate->older;
+  for (int port = gate_port_of(listener); gate && gate->port != port;) gate = gate->older;
   if (!gate) return system_accept(listener, peer, peer_bytes, flags);
   for (int accepted; (accepted = system_accept(listener, peer, peer_bytes, flags)) >= 0;) {
     int admitted = admit(gate, accepted);
@@ -163,7 +162,7 @@ static struct connections take_connections(const struct gate *gate) {
   struct connections taken = {0};
   int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
   for (int held = gate->first_descriptor; held < gate->end_descriptor; held++) {
-    int own = port_of(held) == gate->port ? fcntl(held, F_DUPFD_CLOEXEC, 0) : -1;
+    int own = gate_port_of(held) == gate->port ? fcntl(held, F_DUPFD_CLOEXEC, 0) : -1;
     if (own < 0) continue;
     dup3(nothing, held, O_CLOEXEC);
     shutdown(own, SHUT_WR);

@@ -27,3 +27,6 @@ void gate_expect_reader(struct gate *gate, uint16_t peer_port, double until_s);
 // has been written to it. Returns once the peers that may have something left to read have hung
 // up, or at the deadline.
 void gate_close(struct gate *gate, double deadline_s);
+
+// The port that a socket is bound to. It is 0 for all but a socket of the internet.
+int gate_port_of(int descriptor);
