@@ -30,10 +30,11 @@ static void check_numbers(const struct model_config *config) {
 }
 
 static void check_generation(const struct model_config *config) {
-  ASSERT(config->eos_count >= 0 && config->eos_count <= MODEL_MAX_EOS_IDS);
-  for (int i = 0; i < config->eos_count; i++)
-    ASSERT(config->eos_ids[i] >= 0 && config->eos_ids[i] < config->vocab_size);
-  const struct generation_defaults *defaults = &config->defaults;
+  ASSERT(config->generation.eos_count >= 0 && config->generation.eos_count <= MODEL_MAX_EOS_IDS);
+  for (int i = 0; i < config->generation.eos_count; i++)
+    ASSERT(config->generation.eos_ids[i] >= 0 &&
+           config->generation.eos_ids[i] < config->vocab_size);
+  const struct generation_defaults *defaults = &config->generation.defaults;
   ASSERT(isfinite(defaults->temperature) && defaults->temperature >= 0);
   ASSERT(isfinite(defaults->repetition_penalty) && defaults->repetition_penalty > 0);
   ASSERT(defaults->top_k >= 0 && defaults->top_p > 0 && defaults->top_p <= 1);

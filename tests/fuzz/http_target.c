@@ -20,7 +20,7 @@ static const char OUTPUT[] = "<think>\"</think>\n\x01<tool_call>{\"name\": \"now
 
 static const struct model_config CONFIG = {
     .vocab_size = VOCAB_SIZE,
-    .defaults = {.temperature = 1, .top_p = 1, .repetition_penalty = 1},
+    .generation.defaults = {.temperature = 1, .top_p = 1, .repetition_penalty = 1},
 };
 
 static const struct service *shared_service(void) {

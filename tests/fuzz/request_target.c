@@ -20,9 +20,9 @@ static const char TOKENIZER[] =
 static const struct model_config CONFIG = {
     .vocab_size = VOCAB_SIZE,
     .max_context = MAX_CONTEXT,
-    .eos_ids = {0},
-    .eos_count = 1,
-    .defaults = {.temperature = 1, .top_p = 1, .repetition_penalty = 1},
+    .generation.eos_ids = {0},
+    .generation.eos_count = 1,
+    .generation.defaults = {.temperature = 1, .top_p = 1, .repetition_penalty = 1},
 };
 
 static const struct tokenizer *shared_tokenizer(void) {

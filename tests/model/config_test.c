@@ -53,7 +53,7 @@ static void absent_fields_take_the_familys_defaults(void **state) {
     assert_int_equal(config.head_size, CASES[i].head_size);
     assert_int_equal(config.max_context, CASES[i].max_context);
     assert_int_equal(config.sliding_window, CASES[i].sliding_window);
-    assert_int_equal(config.eos_count, CASES[i].eos_count);
+    assert_int_equal(config.generation.eos_count, CASES[i].eos_count);
     assert_true(config.norm_epsilon == 1e-6F && !config.tied_embeddings);
   }
 }
@@ -66,7 +66,7 @@ static void null_is_not_always_absent(void **state) {
   assert_int_equal(config.kv_head_count, 32);
   assert_int_equal(config.sliding_window, 0);
   assert_int_equal(config.head_size, 128);
-  assert_int_equal(config.eos_count, 0);
+  assert_int_equal(config.generation.eos_count, 0);
   config = load("llama", "'head_dim':4,'rope_theta':null,'rope_parameters':{'rope_theta':16}");
   assert_true(config.rope_frequencies[1] == 0.25F);
 }
@@ -244,11 +244,11 @@ static void eos_ids_are_the_union_of_both_files(void **state) {
   (void)state;
   folder_write_json("generation_config.json", "{'eos_token_id':[7,0,32000]}");
   struct model_config config = load("llama", "'eos_token_id':[0,5]");
-  assert_int_equal(config.eos_count, 3);
-  assert_memory_equal(config.eos_ids, ((int32_t[]){0, 5, 7}), 3 * sizeof(int32_t));
+  assert_int_equal(config.generation.eos_count, 3);
+  assert_memory_equal(config.generation.eos_ids, ((int32_t[]){0, 5, 7}), 3 * sizeof(int32_t));
   config = load("llama", "'bos_token_id':1");
-  assert_int_equal(config.eos_count, 2);
-  assert_memory_equal(config.eos_ids, ((int32_t[]){7, 0}), 2 * sizeof(int32_t));
+  assert_int_equal(config.generation.eos_count, 2);
+  assert_memory_equal(config.generation.eos_ids, ((int32_t[]){7, 0}), 2 * sizeof(int32_t));
 }
 
 static void generation_defaults(void **state) {
@@ -265,7 +265,8 @@ static void generation_defaults(void **state) {
   for (size_t i = 0; i < COUNT_OF(CASES); i++) {
     folder_write_json("generation_config.json", CASES[i].file);
     struct model_config config = load("llama", "'bos_token_id':1");
-    assert_memory_equal(&config.defaults, &CASES[i].expected, sizeof config.defaults);
+    assert_memory_equal(&config.generation.defaults, &CASES[i].expected,
+                        sizeof config.generation.defaults);
   }
   folder_write_json("generation_config.json", "{'top_p':2}");
   expect_refusal("llama", "'bos_token_id':1", "generation_config.json: top_p is 2");

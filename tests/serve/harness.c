@@ -6,9 +6,9 @@
 
 static const struct model_config CONFIG = {
     .vocab_size = FIRST_ADDED,
-    .eos_ids = {EOS},
-    .eos_count = 1,
-    .defaults = {.temperature = 0.5F, .top_p = 1, .repetition_penalty = 1},
+    .generation.eos_ids = {EOS},
+    .generation.eos_count = 1,
+    .generation.defaults = {.temperature = 0.5F, .top_p = 1, .repetition_penalty = 1},
 };
 
 static bool submit(struct engine *engine, struct request *const *requests, size_t count) {

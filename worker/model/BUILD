@@ -2,7 +2,9 @@ PUBLIC_HEADERS = [
     "checkpoint.h",
     "config.h",
     "fingerprint.h",
+    "generation.h",
     "layout.h",
+    "settings.h",
     "shard.h",
 ]
 

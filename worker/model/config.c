@@ -1,18 +1,13 @@
 #include "worker/model/config.h"
 
-#include <float.h>
 #include <limits.h>
-#include <math.h>
 #include <strings.h>
 
 #include "worker/base/file.h"
-#include "worker/base/json_file.h"
 #include "worker/base/numbers.h"
 #include "worker/model/layout.h"
 #include "worker/model/rope.h"
 #include "worker/model/settings.h"
-
-enum { MAX_CONFIG_BYTES = 4 << 20 };
 
 // What transformers assumes where config.json is silent: first for all families, then for each.
 enum {
@@ -21,7 +16,7 @@ enum {
   DEFAULT_HEADS = 32,
   DEFAULT_WINDOW = 4096,
   DEFAULT_FIRST_WINDOW_LAYER = 28,
-  DEFAULT_EOS_ID = 2, // Qwen has none.
+  LLAMA_EOS_ID = 2,
 };
 
 enum family { LLAMA, MISTRAL, QWEN2, QWEN3 };
@@ -181,31 +176,7 @@ static enum dtype read_dtype(struct settings file) {
   return strcmp(name, "float16") == 0 ? DTYPE_F16 : DTYPE_F32;
 }
 
-static void add_eos_id(struct settings file, double id, struct model_config *config) {
-  if (id < 0 || id >= config->vocab_size) return; // Never sampled, so harmless.
-  for (int i = 0; i < config->eos_count; i++)
-    if (config->eos_ids[i] == id) return;
-  if (config->eos_count == MODEL_MAX_EOS_IDS)
-    settings_refuse(file, "eos_token_id has more than the limit of %d ids", MODEL_MAX_EOS_IDS);
-  else
-    config->eos_ids[config->eos_count++] = (int32_t)id;
-}
-
-static void read_eos_ids(struct settings file, struct model_config *config) {
-  const json_t *ids = settings_get(file, "eos_token_id");
-  if (!ids) return;
-  bool listed = json_is_array(ids);
-  for (size_t i = 0; i < (listed ? json_array_size(ids) : 1); i++) {
-    const json_t *id = listed ? json_array_get(ids, i) : ids;
-    double number = json_number_value(id);
-    if (json_is_number(id) && number == floor(number))
-      add_eos_id(file, number, config);
-    else
-      settings_refuse(file, "eos_token_id must be a whole number or a list of them");
-  }
-}
-
-static void read_model(struct settings file, bool only_file, struct model_config *config) {
+static enum family read_model(struct settings file, struct model_config *config) {
   refuse_unsupported(file);
   enum family family = read_family(file);
   read_sizes(file, family, config);
@@ -215,36 +186,7 @@ static void read_model(struct settings file, bool only_file, struct model_config
   rope_read(file, config);
   config->dtype = read_dtype(file);
   config->tied_embeddings = settings_flag(file, "tie_word_embeddings", false);
-  read_eos_ids(file, config);
-  if (only_file && settings_omit(file, "eos_token_id") && (family == LLAMA || family == MISTRAL))
-    add_eos_id(file, DEFAULT_EOS_ID, config);
-}
-
-static void read_generation(struct settings file, struct model_config *config) {
-  read_eos_ids(file, config);
-  double temperature = settings_number(file, "temperature", 1, 0, FLT_MAX);
-  int top_k = settings_integer(file, "top_k", 0, -1, INT_MAX); // Some write -1 for off.
-  config->defaults = (struct generation_defaults){
-      .temperature = settings_flag(file, "do_sample", true) ? (float)temperature : 0,
-      .top_k = MAX(top_k, 0),
-      // A top_p of zero keeps the best token alone, and so does the least above zero.
-      .top_p = fmaxf((float)settings_number(file, "top_p", 1, 0, 1), FLT_MIN),
-      .min_p = (float)settings_number(file, "min_p", 0, 0, 1),
-      .repetition_penalty = (float)settings_number(file, "repetition_penalty", 1, FLT_MIN, FLT_MAX),
-  };
-}
-
-// An optional file that is not there reads as one that sets nothing.
-static bool open_file(const char *folder, const char *name, struct settings *file) {
-  file->object = file_exists(folder, name)
-                     ? json_file_read(folder, name, MAX_CONFIG_BYTES, file->fault)
-                     : json_object();
-  return file->object != NULL;
-}
-
-static bool close_file(const char *folder, const char *name, struct settings file) {
-  json_decref(file.object);
-  return file.fault->kind == ERROR_NONE || error_prefix(file.fault, "%s/%s", folder, name);
+  return family;
 }
 
 bool model_config_load(const char *folder, struct model_config *config, struct error *error) {
@@ -257,15 +199,14 @@ bool model_config_load(const char *folder, struct model_config *config, struct e
   *error = (struct error){0};
   struct settings file = {.fault = error};
 
-  if (!open_file(folder, QUANTIZATION_FILE, &file)) return false;
+  if (!settings_open(folder, QUANTIZATION_FILE, &file)) return false;
   refuse_quantization(file, "quantization", "quant_algo");
-  if (!close_file(folder, QUANTIZATION_FILE, file)) return false;
+  if (!settings_close(folder, QUANTIZATION_FILE, file)) return false;
 
-  if (!open_file(folder, CONFIG_FILE, &file)) return false;
-  read_model(file, !file_exists(folder, GENERATION_FILE), config);
-  if (!close_file(folder, CONFIG_FILE, file)) return false;
-
-  if (!open_file(folder, GENERATION_FILE, &file)) return false;
-  read_generation(file, config);
-  return close_file(folder, GENERATION_FILE, file);
+  if (!settings_open(folder, CONFIG_FILE, &file)) return false;
+  enum family family = read_model(file, config);
+  int usual_eos_id = family == LLAMA || family == MISTRAL ? LLAMA_EOS_ID : -1;
+  generation_read_config(file, folder, config->vocab_size, usual_eos_id, &config->generation);
+  return settings_close(folder, CONFIG_FILE, file) &&
+         generation_load(folder, config->vocab_size, &config->generation, error);
 }

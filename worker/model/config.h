@@ -1,12 +1,11 @@
 // A model's shape and defaults, from config.json and generation_config.json.
 #pragma once
 
-#include <stdint.h>
-
 #include "worker/base/dtype.h"
 #include "worker/base/error.h"
+#include "worker/model/generation.h"
 
-enum { MODEL_MAX_HEAD_SIZE = 256, MODEL_MAX_EOS_IDS = 32 };
+enum { MODEL_MAX_HEAD_SIZE = 256 };
 
 enum {
   MODEL_MAX_LAYERS = 1024,
@@ -15,13 +14,6 @@ enum {
   MODEL_MAX_FFN_SIZE = 1 << 20,
   MODEL_MAX_VOCAB_SIZE = 1 << 22,
   MODEL_MAX_CONTEXT = 1 << 24, // Beyond this a float no longer tells positions apart.
-};
-
-// What a request gets for the sampling fields that it leaves unset.
-struct generation_defaults {
-  float temperature; // 0 is greedy.
-  int top_k;         // 0 is off.
-  float top_p, min_p, repetition_penalty;
 };
 
 struct model_config {
@@ -42,9 +34,7 @@ struct model_config {
   float rope_frequencies[MODEL_MAX_HEAD_SIZE / 2];
   float rope_scale;
 
-  int32_t eos_ids[MODEL_MAX_EOS_IDS]; // The union of both files'.
-  int eos_count;
-  struct generation_defaults defaults;
+  struct generation_settings generation;
 };
 
 // Reads the files in `folder`. A setting that would change the result and is not implemented is

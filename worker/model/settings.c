@@ -5,6 +5,23 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "worker/base/file.h"
+#include "worker/base/json_file.h"
+
+enum { MAX_FILE_BYTES = 4 << 20 };
+
+bool settings_open(const char *folder, const char *name, struct settings *file) {
+  file->object = file_exists(folder, name)
+                     ? json_file_read(folder, name, MAX_FILE_BYTES, file->fault)
+                     : json_object();
+  return file->object != NULL;
+}
+
+bool settings_close(const char *folder, const char *name, struct settings file) {
+  json_decref(file.object);
+  return file.fault->kind == ERROR_NONE || error_prefix(file.fault, "%s/%s", folder, name);
+}
+
 void settings_refuse(struct settings settings, const char *format, ...) {
   if (settings.fault->kind != ERROR_NONE) return;
   settings.fault->kind = ERROR_INPUT;

@@ -11,6 +11,11 @@ struct settings {
   struct error *fault; // Starts out zeroed.
 };
 
+// Reads a file into `file`, which has its `fault`. One that is not there sets nothing.
+bool settings_open(const char *folder, const char *name, struct settings *file);
+// Frees it. Returns false after a fault, which then names the file.
+bool settings_close(const char *folder, const char *name, struct settings file);
+
 void settings_refuse(struct settings settings, const char *format, ...) PRINTF_LIKE(2);
 
 // The value, or NULL where it is unset.

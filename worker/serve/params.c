@@ -8,7 +8,7 @@
 #include "worker/serve/tokenizing.h"
 
 struct generate_params params_defaults(const struct service *service) {
-  const struct generation_defaults *defaults = &service->config->defaults;
+  const struct generation_defaults *defaults = &service->config->generation.defaults;
   return (struct generate_params){.adds_special_tokens = true,
                                   .ids_field = "tokens",
                                   .choice_count = 1,
@@ -272,6 +272,7 @@ void params_fill_request(const struct service *service, const struct generate_pa
   array_append(&request->biases, params->biases.items, params->biases.count);
 
   array_append(&request->stop_ids, params->stop_ids.items, params->stop_ids.count);
-  for (int i = 0; i < config->eos_count && !params->ignores_eos; i++)
-    if (config->eos_ids[i] < config->vocab_size) array_push(&request->eos_ids, config->eos_ids[i]);
+  for (int i = 0; i < config->generation.eos_count && !params->ignores_eos; i++)
+    if (config->generation.eos_ids[i] < config->vocab_size)
+      array_push(&request->eos_ids, config->generation.eos_ids[i]);
 }

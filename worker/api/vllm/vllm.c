@@ -55,9 +55,9 @@ static void on_get_model_info(void *context, struct rpc_call *call, void *messag
   reply.max_context_length = (uint32_t)service->max_context;
   reply.max_req_input_len = service->max_context - 1;
   reply.vocab_size = (uint32_t)config->vocab_size;
-  reply.eos_token_ids = (int32_t *)config->eos_ids;
-  reply.n_eos_token_ids = (size_t)config->eos_count;
-  char *defaults = defaults_as_json(&config->defaults);
+  reply.eos_token_ids = (int32_t *)config->generation.eos_ids;
+  reply.n_eos_token_ids = (size_t)config->generation.eos_count;
+  char *defaults = defaults_as_json(&config->generation.defaults);
   reply.default_sampling_params_json = rpc_text(defaults);
 
   reply.model_type = text_of(json_object_get(vllm->config, "model_type"));
