@@ -40,27 +40,6 @@ static void attend(const struct forward *f, const struct batch *batch, int layer
   f->device->kernels->attend(f->device, batch, &op);
 }
 
-static void sample(const struct forward *f, const struct forward_step *step, const void *hidden) {
-  struct device *device = f->device;
-  struct collective *collective = f->collective;
-  int rank = collective->ranks.rank, rank_count = collective->ranks.rank_count;
-  const struct batch *batch = &step->batch;
-  int width = f->shard.vocab_width;
-  size_t outputs = (size_t)batch->output_count;
-  float *own_logits = f->logits + rank * outputs * width;
-  project(f, &f->weights.head, hidden, batch->output_count, PROJECT_LOGITS, own_logits);
-
-  if (step->gathers_logits) {
-    collective_all_gather(collective, f->logits, outputs * width * sizeof *f->logits);
-    device->kernels->sample(device, batch, &(struct logits){f->logits, rank_count, width, 0});
-  } else {
-    struct logits own = {own_logits, 1, width, rank * width};
-    device->kernels->nominate(device, batch, &own, f->candidates + rank * outputs);
-    collective_all_gather(collective, f->candidates, outputs * sizeof *f->candidates);
-    device->kernels->elect(device, batch, f->candidates, rank_count);
-  }
-}
-
 void forward_queue(const struct forward *f, const struct forward_step *step) {
   struct device *device = f->device;
   struct collective *collective = f->collective;
@@ -88,8 +67,10 @@ void forward_queue(const struct forward *f, const struct forward_step *step) {
                             values * dtype_bytes(device->activation_dtype));
 
   if (batch->output_count == 0) return;
+  const void *last = step->selects_outputs ? collective->partial_sums : f->hidden;
   if (step->selects_outputs)
     device->kernels->select_outputs(device, batch, collective->partial_sums, f->hidden,
                                     f->config.hidden_size);
-  sample(f, step, step->selects_outputs ? collective->partial_sums : f->hidden);
+  project(f, &f->weights.head, last, batch->output_count, PROJECT_LOGITS,
+          forward_own_logits(f, batch));
 }

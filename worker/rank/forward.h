@@ -29,5 +29,9 @@ struct forward_step {
   int layer_count;      // All, but for a warm-up.
 };
 
-// Queues a whole step, from token ids to the batch's results.
+static inline float *forward_own_logits(const struct forward *f, const struct batch *batch) {
+  return f->logits + (size_t)f->collective->ranks.rank * batch->output_count * f->shard.vocab_width;
+}
+
+// Queues a step's body, from token ids to this rank's logits.
 void forward_queue(const struct forward *forward, const struct forward_step *step);

@@ -3,6 +3,7 @@
 #include "worker/base/clock.h"
 #include "worker/rank/buffers.h"
 #include "worker/rank/footprint.h"
+#include "worker/rank/tail.h"
 #include "worker/rank/watchdog.h"
 
 _Static_assert((int)STEPS_IN_FLIGHT <= (int)DEVICE_FENCES, "each step in flight needs a fence");
@@ -95,6 +96,11 @@ struct rank *rank_load(struct device *device, const struct rank_options *options
   return NULL;
 }
 
+static void queue_step(const struct forward *forward, const struct forward_step *step) {
+  forward_queue(forward, step);
+  tail_queue(forward, step);
+}
+
 struct capture {
   const struct forward *forward;
   struct forward_step step;
@@ -102,7 +108,7 @@ struct capture {
 
 static void queue_captured(void *context) {
   const struct capture *capture = context;
-  forward_queue(capture->forward, &capture->step);
+  queue_step(capture->forward, &capture->step);
 }
 
 static void capture_bucket(struct rank *rank, int size) {
@@ -128,7 +134,7 @@ static void capture_bucket(struct rank *rank, int size) {
 static void warm_up_full_step(struct rank *rank) {
   struct forward_step step = {
       .batch = feeder_upload_blank_step(&rank->feeder), .gathers_logits = true, .layer_count = 1};
-  forward_queue(&rank->forward, &step);
+  queue_step(&rank->forward, &step);
   device_synchronize(rank->forward.device);
 }
 
@@ -218,7 +224,7 @@ void rank_launch(struct rank *rank, const struct step_plan *plan) {
     device->replay(device, rank->graphs[plan->graph_size].by_tail[plan->gathers_logits]);
     rank->counters.graph_replays++;
   } else {
-    forward_queue(&rank->forward, &step);
+    queue_step(&rank->forward, &step);
   }
   int turn = (int)(rank->launched_steps++ % STEPS_IN_FLIGHT), outputs = (int)plan->outputs.count;
   rank->flights[turn].output_count = outputs;
