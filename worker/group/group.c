@@ -1,6 +1,5 @@
 #include "worker/group/group.h"
 
-#include <inttypes.h>
 #include <libgen.h>
 #include <stdio.h>
 
@@ -10,12 +9,11 @@
 #include "worker/base/clock.h"
 #include "worker/base/file.h"
 #include "worker/base/log.h"
-#include "worker/base/thread.h"
 #include "worker/base/utf8.h"
 #include "worker/engine/follower.h"
+#include "worker/group/model.h"
 #include "worker/group/sizing.h"
-#include "worker/hub/hub.h"
-#include "worker/model/fingerprint.h"
+#include "worker/group/text.h"
 
 // What each rank tells the leader once it is ready for its KV cache.
 struct report {
@@ -23,107 +21,6 @@ struct report {
   uint64_t weight_bytes;
   int64_t pages_that_fit;
 };
-
-static bool agree(struct group *group, bool succeeded, struct error *error) {
-  return control_agree(group->team.control, succeeded, error);
-}
-
-static bool load_config(const struct group_options *options, const char *folder,
-                        struct model_config *config, struct error *error) {
-  return model_config_load(folder, config, error) &&
-         shard_check(config, MAX(options->rank_count, options->shard_of), error);
-}
-
-bool group_read_config(const struct group_options *options, struct model_config *config,
-                       struct error *error) {
-  char *folder = hub_resolve(options->model, HUB_CONFIG, error);
-  bool loaded = folder && load_config(options, folder, config, error);
-  free(folder);
-  return loaded;
-}
-
-// A mistyped --tp should cost neither hundreds of processes nor a download. But processes that a
-// launcher has started join first, so that each hears of the others' faults.
-static bool check_if_alone(const struct group_options *options, struct error *error) {
-  struct model_config config;
-  return options->is_spawned || options->launch.process_count > 1 ||
-         group_read_config(options, &config, error);
-}
-
-static bool find_folder(struct group *group, struct error *error) {
-  const struct group_options *options = &group->team.options;
-  unsigned files = HUB_CONFIG | (options->needs_no_text || group->team.rank ? 0 : HUB_TOKENIZER) |
-                   (options->random_weights ? 0 : HUB_WEIGHTS);
-  group->folder = hub_resolve(options->model, files, error);
-  return group->folder != NULL;
-}
-
-static bool open_checkpoint(struct group *group, struct error *error) {
-  const struct group_options *options = &group->team.options;
-  if (!load_config(options, group->folder, &group->config, error)) return false;
-  group->checkpoint = options->random_weights
-                          ? checkpoint_random(&group->config)
-                          : checkpoint_open(group->folder, &group->config, error);
-  return group->checkpoint != NULL;
-}
-
-static bool compare_models(struct group *group, struct error *error) {
-  uint64_t weights;
-  if (!agree(group, fingerprint_weights(&group->config, group->checkpoint, &weights, error), error))
-    return false;
-  struct trait traits[] = {{.name = "the fingerprint of the checkpoint's config"},
-                           {.name = "the fingerprint of the checkpoint's weights"}};
-  snprintf(traits[0].value, TRAIT_BYTES, "%016" PRIx64, fingerprint_config(&group->config));
-  snprintf(traits[1].value, TRAIT_BYTES, "%016" PRIx64, weights);
-  return control_compare(group->team.control, traits, COUNT_OF(traits), error);
-}
-
-// The launched processes download first, so that the ranks which they have spawned need not.
-static bool open_model(struct group *group, struct error *error) {
-  bool is_spawned = group->team.options.is_spawned;
-  return agree(group, is_spawned || find_folder(group, error), error) &&
-         agree(group, (!is_spawned || find_folder(group, error)) && open_checkpoint(group, error),
-               error) &&
-         (group->team.options.rank_count == 1 || compare_models(group, error));
-}
-
-struct text_loading {
-  struct group *group;
-  bool has_failed;
-  struct error error;
-};
-
-static bool load_chat(struct group *group, struct error *error) {
-  const struct group_options *options = &group->team.options;
-  group->chat_template = chat_template_load(group->folder, options->chat_template_path, error);
-  if (!group->chat_template) return false;
-  const char *source = chat_template_source(group->chat_template);
-  group->reply_syntax = reply_syntax_of_template(source, strlen(source));
-  return !options->call_format_name ||
-         call_format_by_name(options->call_format_name, &group->reply_syntax.calls, error) ||
-         error_prefix(error, "--tool-call-parser");
-}
-
-static void *load_tokenizer(void *argument) {
-  struct text_loading *loading = argument;
-  struct group *group = loading->group;
-  const struct group_options *options = &group->team.options;
-  bool may_lack = options->random_weights && !file_exists(group->folder, "tokenizer.json");
-  if (group->team.rank != 0 || options->needs_no_text) return NULL;
-  if (!may_lack) group->tokenizer = tokenizer_load(group->folder, &loading->error);
-  loading->has_failed = (!may_lack && !group->tokenizer) || !load_chat(group, &loading->error);
-  return NULL;
-}
-
-// The tokenizer loads while the driver starts.
-static bool place_and_load_tokenizer(struct group *group, struct error *error) {
-  struct text_loading loading = {.group = group};
-  pthread_t thread = thread_start(load_tokenizer, &loading);
-  bool placed = team_place(&group->team, error);
-  pthread_join(thread, NULL);
-  if (placed && loading.has_failed) *error = loading.error;
-  return placed && agree(group, !loading.has_failed, error);
-}
 
 static bool load_rank(struct group *group, struct error *error) {
   struct team *team = &group->team;
@@ -145,16 +42,17 @@ static bool load_rank(struct group *group, struct error *error) {
       .graph_dot_path = team->rank ? NULL : options->graph_dot_path,
       .step_timeout_s = options->step_timeout_s};
   // Nobody loads until everybody has looked at the memory that they may share.
-  if (!agree(group, has_device && rank_check_fit(team->device, &rank, error), error)) return false;
+  if (!group_agree(group, has_device && rank_check_fit(team->device, &rank, error), error))
+    return false;
   double started_s = clock_now_s();
   group->rank = rank_load(team->device, &rank, group->checkpoint, error);
-  if (!agree(group, group->rank != NULL, error)) return false;
+  if (!group_agree(group, group->rank != NULL, error)) return false;
   group->load_s = clock_now_s() - started_s;
 
   size_t max_count = (size_t)group->limits.token_count * group->config.hidden_size;
   if (!team_open_collective(team, max_count, rank_scratch(group->rank), error)) return false;
   rank_connect(group->rank, team->collective);
-  return agree(group, true, error);
+  return group_agree(group, true, error);
 }
 
 // The leader sizes the cache by the rank with the least memory, and all allocate it.
@@ -180,9 +78,9 @@ static bool allocate_kv(struct group *group, struct capacity *capacity, struct e
                             own.pages_that_fit, capacity, error);
   }
   free(all);
-  if (!agree(group, sized, error)) return false;
+  if (!group_agree(group, sized, error)) return false;
   control_broadcast(group->team.control, capacity, sizeof *capacity);
-  return agree(group, rank_allocate_kv(group->rank, capacity->page_count, error), error);
+  return group_agree(group, rank_allocate_kv(group->rank, capacity->page_count, error), error);
 }
 
 static bool destroy(struct group *group, bool succeeded, struct error *error) {
@@ -240,14 +138,22 @@ static void log_start(const struct group *group, double elapsed_s) {
   free(paths);
 }
 
+// A mistyped --tp should cost neither hundreds of processes nor a download. But processes that a
+// launcher has started join first, so that each hears of the others' faults.
+static bool check_if_alone(const struct group_options *options, struct error *error) {
+  struct model_config config;
+  return options->is_spawned || options->launch.process_count > 1 ||
+         group_read_config(options, &config, error);
+}
+
 struct group *group_start(const struct group_options *options, char **argv, struct error *error) {
   double started_s = clock_now_s();
   if (!check_if_alone(options, error)) return NULL;
   struct group *group = NEW(struct group, 1);
   struct capacity capacity;
-  bool has_started = team_form(&group->team, options, argv, error) && open_model(group, error) &&
-                     place_and_load_tokenizer(group, error) && load_rank(group, error) &&
-                     allocate_kv(group, &capacity, error);
+  bool has_started = team_form(&group->team, options, argv, error) &&
+                     group_open_model(group, error) && group_place_and_load_text(group, error) &&
+                     load_rank(group, error) && allocate_kv(group, &capacity, error);
   if (has_started && options->rank_count > 1) team_log_rank(&group->team);
   if (group->team.rank != 0) follow_and_exit(group, has_started, error);
   if (!has_started) {

@@ -24,6 +24,11 @@ struct group {
   struct served_rank *ranks;
 };
 
+// Whether every rank has `succeeded`. All ranks ask together.
+static inline bool group_agree(struct group *group, bool succeeded, struct error *error) {
+  return control_agree(group->team.control, succeeded, error);
+}
+
 // Fetches and reads only the model's config, and checks that --tp can split it.
 bool group_read_config(const struct group_options *options, struct model_config *config,
                        struct error *error);

@@ -1,0 +1,60 @@
+#include "worker/group/model.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "worker/hub/hub.h"
+#include "worker/model/fingerprint.h"
+
+static bool load_config(const struct group_options *options, const char *folder,
+                        struct model_config *config, struct error *error) {
+  return model_config_load(folder, config, error) &&
+         shard_check(config, MAX(options->rank_count, options->shard_of), error);
+}
+
+bool group_read_config(const struct group_options *options, struct model_config *config,
+                       struct error *error) {
+  char *folder = hub_resolve(options->model, HUB_CONFIG, error);
+  bool loaded = folder && load_config(options, folder, config, error);
+  free(folder);
+  return loaded;
+}
+
+static bool find_folder(struct group *group, struct error *error) {
+  const struct group_options *options = &group->team.options;
+  unsigned files = HUB_CONFIG | (options->needs_no_text || group->team.rank ? 0 : HUB_TOKENIZER) |
+                   (options->random_weights ? 0 : HUB_WEIGHTS);
+  group->folder = hub_resolve(options->model, files, error);
+  return group->folder != NULL;
+}
+
+static bool open_checkpoint(struct group *group, struct error *error) {
+  const struct group_options *options = &group->team.options;
+  if (!load_config(options, group->folder, &group->config, error)) return false;
+  group->checkpoint = options->random_weights
+                          ? checkpoint_random(&group->config)
+                          : checkpoint_open(group->folder, &group->config, error);
+  return group->checkpoint != NULL;
+}
+
+static bool compare_models(struct group *group, struct error *error) {
+  uint64_t weights;
+  if (!group_agree(group, fingerprint_weights(&group->config, group->checkpoint, &weights, error),
+                   error))
+    return false;
+  struct trait traits[] = {{.name = "the fingerprint of the checkpoint's config"},
+                           {.name = "the fingerprint of the checkpoint's weights"}};
+  snprintf(traits[0].value, TRAIT_BYTES, "%016" PRIx64, fingerprint_config(&group->config));
+  snprintf(traits[1].value, TRAIT_BYTES, "%016" PRIx64, weights);
+  return control_compare(group->team.control, traits, COUNT_OF(traits), error);
+}
+
+// The launched processes download first, so that the ranks which they have spawned need not.
+bool group_open_model(struct group *group, struct error *error) {
+  bool is_spawned = group->team.options.is_spawned;
+  return group_agree(group, is_spawned || find_folder(group, error), error) &&
+         group_agree(group,
+                     (!is_spawned || find_folder(group, error)) && open_checkpoint(group, error),
+                     error) &&
+         (group->team.options.rank_count == 1 || compare_models(group, error));
+}
