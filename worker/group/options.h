@@ -11,7 +11,7 @@ enum device_choice { CHOOSE_AUTO, CHOOSE_CUDA, CHOOSE_CPU };
 
 // A zero limit is for the group to choose.
 struct group_options {
-  const char *model, *served_model_name;
+  const char *model, *adapter, *served_model_name, *reload_root;
   const char *chat_template_path, *call_format_name;
   int rank_count;
   int device;     // enum device_choice
