@@ -5,6 +5,7 @@ cc_library(
     visibility = [
         "//tests:__subpackages__",
         "//worker/engine:__pkg__",
+        "//worker/grammar:__subpackages__",
         "//worker/schedule:__pkg__",
         "//worker/serve:__pkg__",
     ],

@@ -24,6 +24,7 @@ void request_release(struct request *request) {
   array_free(&request->eos_ids);
   array_free(&request->stop_ids);
   array_free(&request->cache_salt);
+  if (request->constraint) request->constraint->free(request->constraint);
   request_output_free(&request->output);
   pthread_mutex_destroy(&request->lock);
   free(request);

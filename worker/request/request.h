@@ -7,6 +7,7 @@
 #include "worker/base/array.h"
 #include "worker/base/histogram.h"
 #include "worker/base/tokens.h"
+#include "worker/request/constraint.h"
 
 // The KV pool keeps a copy of the salt with each cached prompt.
 enum { REQUEST_MAX_SALT_BYTES = 1024 };
@@ -50,7 +51,8 @@ struct request {
   struct sampling sampling;
   struct ARRAY_OF(struct token_bias) biases;
   struct token_ids eos_ids, stop_ids;
-  struct bytes cache_salt; // Only requests with the same salt share prefixes. Most have none.
+  struct bytes cache_salt;       // Only requests with the same salt share prefixes. Most have none.
+  struct constraint *constraint; // Owned, and the engine's to advance. Most have none.
 
   // Private.
   atomic_bool cancelled;
