@@ -27,6 +27,7 @@ struct batch_output {
   int32_t position;  // Of the successor.
   int32_t scored_id; // The successor to score, or NO_TOKEN to sample one.
   bool has_penalties, bans_stops;
+  const uint32_t *mask; // [mask_words], by the id in the whole vocabulary. NULL allows every token.
 };
 
 // page_tables[index] = page

@@ -33,9 +33,14 @@ ANYWHERE float candidate_logprob(struct candidate all, float logit) {
   return logit - all.max_logit - logf(all.sum);
 }
 
-// A logit after the output's bias, penalties and bans.
+ANYWHERE bool sampler_allows(const struct batch_output *output, int id) {
+  return !output->mask || (output->mask[id / 32] >> id % 32 & 1);
+}
+
+// A logit after the output's mask, bias, penalties and bans.
 ANYWHERE float sampler_adjust(const struct batch *batch, const struct batch_output *output, int id,
                               float logit) {
+  if (!sampler_allows(output, id)) return -INFINITY;
   if (!output->has_penalties) return logit;
   const struct sampling *sampling = &output->sampling;
   struct penalty_state penalty = batch->penalties[(size_t)output->slot * batch->vocab_size + id];
@@ -66,6 +71,8 @@ ANYWHERE struct candidate sampler_candidate(const struct batch_output *output, i
   else if (output->sampling.temperature > 0 && adjusted > -INFINITY)
     score += output->sampling.temperature * sampler_noise(output, id);
   struct candidate one = {score, logit, id, logit, fabsf(logit) <= FLT_MAX ? 1 : NAN};
+  // Logprobs are among the tokens that the mask allows. Any logit still has to be finite.
+  if (!sampler_allows(output, id)) one.max_logit = -FLT_MAX, one.sum -= 1;
   return one;
 }
 

@@ -85,10 +85,12 @@ static float widest_gap(const struct sampling *sampling, float *gaps, int count)
 static void list_alternatives(const struct job *job, int index, struct candidate all) {
   struct token_result *result = &job->batch->results[index];
   struct scored_token *top = result->alternatives;
-  int wanted = job->batch->outputs[index].sampling.alternative_count, count = 0;
+  const struct batch_output *output = &job->batch->outputs[index];
+  int wanted = output->sampling.alternative_count, count = 0;
   for (int id = 0; id < job->batch->vocab_size && wanted; id++) {
     float logit = logit_of(job, index, id);
-    if (count == wanted && logit <= top[count - 1].logprob) continue;
+    if (!sampler_allows(output, id) || (count == wanted && logit <= top[count - 1].logprob))
+      continue;
     int at = count < wanted ? count++ : count - 1;
     for (; at > 0 && top[at - 1].logprob < logit; at--) top[at] = top[at - 1];
     top[at] = (struct scored_token){id, logit};

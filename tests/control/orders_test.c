@@ -12,10 +12,18 @@
 #include "worker/base/numbers.h"
 #include "worker/control/control.h"
 
-enum { RANK_COUNT = 4, PATIENCE_S = 60, ADDRESS_BYTES = 64, PLAN_TOKENS = 20000 };
+enum {
+  RANK_COUNT = 4,
+  PATIENCE_S = 60,
+  ADDRESS_BYTES = 64,
+  PLAN_TOKENS = 20000,
+  MASK_WORDS = 8016
+};
 
-static const struct step_order ORDERS[] = {
-    {.launches = true}, {.launches = true, .collects = true}, {.collects = true}};
+static const struct step_order ORDERS[] = {{.launches = true},
+                                           {.launches = true, .collects = true},
+                                           {.finishes = true},
+                                           {.collects = true}};
 
 // The linker sends the program's calls of protobuf_c_message_pack here.
 static atomic_int pack_count;
@@ -40,7 +48,9 @@ static struct control *open_rank(int rank, const char *leader_address) {
 }
 
 static uint64_t digest(struct step_order order, const struct step_plan *plan) {
-  uint64_t hash = hash_step(order.launches, order.collects);
+  uint64_t hash = hash_step(hash_step(order.launches, order.collects), order.finishes);
+  for (size_t i = 0; order.finishes && i < plan->masks.count; i++)
+    hash = hash_step(hash + plan->mask_count, plan->masks.items[i]);
   for (size_t i = 0; order.launches && i < plan->tokens.count; i++)
     hash = hash_step(hash + plan->number, (uint64_t)plan->tokens.items[i]);
   return hash;
@@ -76,7 +86,8 @@ static struct control *start_group(void) {
 static void an_order_is_packed_once_for_all_followers(void **state) {
   (void)state;
   struct control *leader = start_group();
-  struct step_plan plan = {0};
+  struct step_plan plan = {.mask_count = 2};
+  for (uint32_t word = 0; word < MASK_WORDS; word++) array_push(&plan.masks, ~word);
   for (int32_t id = 0; id < PLAN_TOKENS; id++) array_push(&plan.tokens, id);
   for (size_t i = 0; i < COUNT_OF(ORDERS); i++, plan.number++) {
     pack_count = 0;

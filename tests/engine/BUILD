@@ -7,3 +7,18 @@ cc_test(
         "@system//:cmocka",
     ],
 )
+
+cc_test(
+    name = "masks_test",
+    srcs = ["masks_test.c"],
+    deps = [
+        "//collective",
+        "//kernels",
+        "//worker/base",
+        "//worker/control",
+        "//worker/engine",
+        "//worker/rank",
+        "//worker/request",
+        "@system//:cmocka",
+    ],
+)

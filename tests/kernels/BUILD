@@ -46,12 +46,15 @@ cc_library(
     "sample_test",
 ]]
 
-cc_test(
-    name = "host_memory_test",
-    srcs = ["host_memory_test.c"],
+[cc_test(
+    name = name,
+    srcs = [name + ".c"],
     deps = [
         "//kernels",
         "//worker/base",
         "@system//:cmocka",
     ],
-)
+) for name in [
+    "host_memory_test",
+    "mask_test",
+]]

@@ -3,14 +3,17 @@
 
 #include "tests/kernels/twins.h"
 
-enum { KINDS = 16, OUTPUTS = 3 * KINDS, NAN_KIND = 13, INFINITE_KIND = 14, PADDING_KIND = 15 };
+// Each kind comes plain, with penalties, with bans too, and then under a wide and a narrow mask.
+enum { WIDE_MASK_ROUND = 3, NARROW_MASK_ROUND = 4 };
+enum { KINDS = 16, OUTPUTS = 5 * KINDS, NAN_KIND = 13, INFINITE_KIND = 14, PADDING_KIND = 15 };
 
 static struct batch_output output_of(int index, int vocab_size) {
   struct batch_output output = {.sampling = {1.3F, 0.4F, -0.2F, 0.9F, 0, 1, 0, 0, (uint64_t)index},
                                 .slot = OUTPUTS - 1 - index,
                                 .position = 7 * index,
                                 .scored_id = NO_TOKEN,
-                                .has_penalties = index / KINDS > 0,
+                                .has_penalties =
+                                    index / KINDS > 0 && index / KINDS != NARROW_MASK_ROUND,
                                 .bans_stops = index / KINDS > 1};
   struct sampling *sampling = &output.sampling;
   switch (index % KINDS) {
@@ -61,6 +64,29 @@ static struct buffer make_penalties(struct twins *twins, int vocab_size) {
   return buffer;
 }
 
+// The narrow one allows fewer ids than there are alternatives, and none in some parts.
+static struct buffer make_masks(struct twins *twins, int vocab_size) {
+  size_t words = (size_t)mask_words(vocab_size);
+  uint32_t *masks = NEW(uint32_t, 2 * words);
+  for (size_t i = 0; i < words; i++) masks[i] = (uint32_t)mix_bits(i) | 0xFU;
+  masks[words] = 0x26;
+  masks[words + (vocab_size - 1) / 32] |= 1U << (vocab_size - 1) % 32;
+  struct buffer buffer = twins_bytes(twins, masks, 2 * words * sizeof *masks);
+  free(masks);
+  return buffer;
+}
+
+// Outputs that point to one side's masks.
+static struct buffer make_outputs(struct twins *twins, int vocab_size, const uint32_t *masks) {
+  struct batch_output list[OUTPUTS];
+  for (int i = 0; i < OUTPUTS; i++) {
+    list[i] = output_of(i, vocab_size);
+    if (i / KINDS >= WIDE_MASK_ROUND && list[i].scored_id == NO_TOKEN)
+      list[i].mask = masks + (size_t)(i / KINDS - WIDE_MASK_ROUND) * mask_words(vocab_size);
+  }
+  return twins_bytes(twins, list, sizeof list);
+}
+
 static void expect_same_token(int index, struct scored_token actual, struct scored_token expected) {
   if (actual.id != expected.id || !(fabsf(actual.logprob - expected.logprob) < 1e-4))
     fail_msg("output %d: %d at %g on the GPU, %d at %g on the CPU", index, actual.id,
@@ -88,9 +114,7 @@ static void expect_same_results(struct twins *twins, struct buffer results) {
 static void check(void **state, bool gathers, int vocab_size, int part_count, int width) {
   struct twins *twins =
       twins_open(state, (struct kernel_limits){OUTPUTS, OUTPUTS, OUTPUTS, 64, 16, 1, 1, 64});
-  struct batch_output list[OUTPUTS];
-  for (int i = 0; i < OUTPUTS; i++) list[i] = output_of(i, vocab_size);
-  struct buffer outputs = twins_bytes(twins, list, sizeof list);
+  struct buffer masks = make_masks(twins, vocab_size);
   struct buffer logits = make_logits(twins, vocab_size, part_count, width);
   struct buffer penalties = make_penalties(twins, vocab_size);
   struct buffer ids = twins_bytes(twins, (int32_t[OUTPUTS]){0}, OUTPUTS * sizeof(int32_t));
@@ -99,6 +123,7 @@ static void check(void **state, bool gathers, int vocab_size, int part_count, in
       twins_poisoned(twins, FLOATS, (size_t)part_count * OUTPUTS * sizeof(struct candidate) / 4);
   for (int side = 0; side < SIDES; side++) {
     struct device *device = twins->devices[side];
+    struct buffer outputs = make_outputs(twins, vocab_size, masks.on[side]);
     struct batch batch = {.output_count = OUTPUTS,
                           .outputs = outputs.on[side],
                           .results = results.on[side],

@@ -42,6 +42,7 @@ struct client {
 struct counts {
   int steps, mixed_steps, preemptions, prefix_hits, evictions, scored_only;
   int passes, passed_hits, paused_prompts, lost_writers, preempted_writers;
+  int masked_steps, partly_masked_steps, constrained_preemptions, constrained_cancels, early_ends;
   int cancels[STAGE_COUNT], ends[REQUEST_CANCELLED + 1];
 };
 
@@ -85,6 +86,7 @@ static void cancel_some(struct simulation *simulation) {
     request_abandon(client->request);
     client->cancelled = true;
     simulation->counts->cancels[client->stage]++;
+    simulation->counts->constrained_cancels += client->request->constraint && client->runs;
   }
 }
 
@@ -101,6 +103,8 @@ static void finish(struct simulation *simulation, struct client *client) {
   check_results(&received->prompt_scores, &expected->prompt_scores, client->cancelled);
   check_results(&received->generated, &expected->generated, client->cancelled);
   simulation->counts->ends[received->end]++;
+  simulation->counts->early_ends += received->end == REQUEST_END_OF_SEQUENCE &&
+                                    (int)received->generated.count < client->request->min_tokens;
   simulation->counts->lost_writers +=
       client->is_awaited && (client->cancelled || received->end == REQUEST_NO_TOKEN);
   simulation->counts->scored_only += received->prompt_scores.count && !client->request->max_tokens;
@@ -167,6 +171,8 @@ static void follow_admission(struct simulation *simulation, struct client *clien
   assert_true(simulation->reuses_prefixes || position == 0);
   if (client->stage == QUEUED) client->cached_tokens = position;
   simulation->counts->preemptions += client->stage != QUEUED;
+  simulation->counts->constrained_preemptions +=
+      client->request->constraint && client->received.generated.count;
   simulation->counts->prefix_hits += client->stage == QUEUED && position > 0;
   simulation->counts->passed_hits += client->was_passed && position > 0;
   client->stage = PREFILLING;
@@ -333,6 +339,18 @@ static void collect(struct simulation *simulation) {
   take_output(simulation);
 }
 
+static void finish_under_masks(struct simulation *simulation) {
+  struct step_plan *plan = &simulation->plan;
+  for (int i = 0; i < plan->mask_count; i++) {
+    uint32_t mask[TOY_MASK_WORDS];
+    scheduler_fill_mask(simulation->scheduler, i, mask, TOY_MASK_WORDS);
+    array_append(&plan->masks, mask, TOY_MASK_WORDS);
+  }
+  toy_rank_finish(simulation->rank, plan);
+  simulation->counts->masked_steps++;
+  simulation->counts->partly_masked_steps += plan->mask_count < (int)plan->outputs.count;
+}
+
 // Once round the engine's loop.
 static void turn(struct simulation *simulation) {
   take_output(simulation);
@@ -349,6 +367,7 @@ static void turn(struct simulation *simulation) {
   assert_true(order.launches || order.collects || !simulation->clients.count);
   if (order.launches) toy_rank_launch(simulation->rank, &simulation->plan);
   if (order.collects) collect(simulation);
+  if (simulation->plan.mask_count) finish_under_masks(simulation);
   simulation->counts->steps += order.launches;
 }
 
@@ -423,6 +442,11 @@ static void every_request_gets_what_it_would_alone(void **state) {
   expect_plenty("preempted while one waited for them", counts.preempted_writers, 1);
   expect_plenty("evictions of a page that had been reused", counts.evictions, 1000);
   expect_plenty("requests that only scored", counts.scored_only, 1000);
+  expect_plenty("steps with masks", counts.masked_steps, 10000);
+  expect_plenty("of those, with other outputs too", counts.partly_masked_steps, 10000);
+  expect_plenty("constrained answers that were resumed", counts.constrained_preemptions, 100);
+  expect_plenty("constrained requests cancelled as they ran", counts.constrained_cancels, 100);
+  expect_plenty("ended by a constraint before min_tokens", counts.early_ends, 100);
   expect_plenty("ended by length", counts.ends[REQUEST_LENGTH], 1000);
   expect_plenty("ended by EOS", counts.ends[REQUEST_END_OF_SEQUENCE], 200);
   expect_plenty("ended by a stop id", counts.ends[REQUEST_STOP_TOKEN], 200);

@@ -15,7 +15,7 @@ struct toy_rank {
   int page_count;
   uint64_t *cells;
   struct slot *slots;
-  uint64_t launched_steps, collected_steps;
+  uint64_t launched_steps, finished_steps, collected_steps;
   struct token_results results[STEPS_IN_FLIGHT];
 };
 
@@ -98,7 +98,7 @@ static void write_rows(struct toy_rank *rank, const struct step_plan *plan) {
 }
 
 static struct token_result run_output(struct toy_rank *rank, const struct step_plan *plan,
-                                      struct step_output output) {
+                                      struct step_output output, const uint32_t *mask) {
   static const struct penalty_state no_penalties[TOY_VOCAB_SIZE];
   ASSERT((size_t)output.row < plan->rows.count);
   struct step_row row = plan->rows.items[output.row];
@@ -111,7 +111,7 @@ static struct token_result run_output(struct toy_rank *rank, const struct step_p
   bool samples = output.scored_id == NO_TOKEN, has_penalties = slot->admission.has_penalties;
   struct token_result result =
       samples ? toy_sample(context, sampling, has_penalties ? slot->penalties : no_penalties,
-                           output.bans_stops)
+                           output.bans_stops, mask)
               : toy_score(context, output.scored_id);
   if (toy_fails(sampling, position)) {
     // What overflowed is in the cache too, and spoils any request that reuses the page.
@@ -135,10 +135,25 @@ static bool needs_all_logits(struct toy_rank *rank, const struct step_plan *plan
   return false;
 }
 
+void toy_rank_finish(struct toy_rank *rank, const struct step_plan *plan) {
+  ASSERT(plan->number == rank->finished_steps);
+  struct token_results *results = &rank->results[rank->finished_steps++ % STEPS_IN_FLIGHT];
+  results->count = 0;
+  size_t mask_count = 0;
+  for (size_t i = 0; i < plan->outputs.count; i++) {
+    struct step_output output = plan->outputs.items[i];
+    const uint32_t *mask =
+        output.has_mask ? &plan->masks.items[mask_count++ * TOY_MASK_WORDS] : NULL;
+    array_push(results, run_output(rank, plan, output, mask));
+  }
+  ASSERT(plan->mask_count == (int)mask_count && plan->mask_count <= rank->limits.slot_count);
+  ASSERT(plan->gathers_logits == needs_all_logits(rank, plan));
+}
+
 // Steps run in order, so running one at once is the same as queueing it.
 void toy_rank_launch(struct toy_rank *rank, const struct step_plan *plan) {
   const struct step_limits *limits = &rank->limits;
-  ASSERT(plan->number == rank->launched_steps);
+  ASSERT(plan->number == rank->launched_steps && plan->number == rank->finished_steps);
   ASSERT(rank->launched_steps - rank->collected_steps < STEPS_IN_FLIGHT);
   ASSERT(plan->rows.count > 0 && (int)plan->rows.count <= limits->slot_count);
   ASSERT((int)plan->tokens.count <= limits->token_count);
@@ -146,15 +161,12 @@ void toy_rank_launch(struct toy_rank *rank, const struct step_plan *plan) {
   ASSERT((int)plan->pages.count <= limits->page_count);
   admit(rank, plan);
   write_rows(rank, plan);
-  struct token_results *results = &rank->results[rank->launched_steps++ % STEPS_IN_FLIGHT];
-  results->count = 0;
-  for (size_t i = 0; i < plan->outputs.count; i++)
-    array_push(results, run_output(rank, plan, plan->outputs.items[i]));
-  ASSERT(plan->gathers_logits == needs_all_logits(rank, plan));
+  rank->launched_steps++;
+  if (!plan->mask_count) toy_rank_finish(rank, plan);
 }
 
 struct step_result toy_rank_collect(struct toy_rank *rank) {
-  ASSERT(rank->collected_steps < rank->launched_steps);
+  ASSERT(rank->collected_steps < rank->finished_steps);
   uint64_t number = rank->collected_steps++;
   const struct token_results *results = &rank->results[number % STEPS_IN_FLIGHT];
   return (struct step_result){

@@ -12,5 +12,8 @@ void toy_rank_free(struct toy_rank *rank);
 // Asserts that the plan is well formed and within the limits.
 void toy_rank_launch(struct toy_rank *rank, const struct step_plan *plan);
 
+// Runs the outputs of a plan with masks, which its launch has left out.
+void toy_rank_finish(struct toy_rank *rank, const struct step_plan *plan);
+
 // The result of the oldest step in flight, valid until the next launch.
 struct step_result toy_rank_collect(struct toy_rank *rank);

@@ -60,6 +60,10 @@ static void choose_sampling(struct traffic *traffic, struct request *request) {
     array_push(&request->biases, (struct token_bias){any_id(traffic), 1});
   while (traffic_one_in(traffic, 4)) array_push(&request->eos_ids, any_id(traffic));
   while (traffic_one_in(traffic, 4)) array_push(&request->stop_ids, any_id(traffic));
+  if (!traffic_one_in(traffic, 5)) return;
+  int length = traffic_between(traffic, 0, 40);
+  request->constraint = toy_constraint(draw(traffic), length);
+  if (traffic_one_in(traffic, 2)) array_push(&request->eos_ids, TOY_END_ID);
 }
 
 struct request *traffic_request(struct traffic *traffic, int max_context) {

@@ -10,6 +10,11 @@ enum {
   NO_TOKEN = -1,
 };
 
+// A mask says which tokens may be drawn: bit id % 32 of word id / 32.
+static inline int mask_words(int vocab_size) {
+  return (vocab_size + 31) / 32;
+}
+
 // How to choose a token, in the order applied; inference.proto explains the fields.
 struct sampling {
   float repetition_penalty, frequency_penalty, presence_penalty;

@@ -70,12 +70,13 @@ const struct member *control_member(const struct control *control, int rank);
 
 // For the leader.
 const char *control_address(const struct control *control);
-// One message for each follower, with `plan` if the order launches.
+// One message for each follower, with `plan` if the order launches, or its masks if it finishes.
 void control_send_order(struct control *control, struct step_order order,
                         const struct step_plan *plan);
 struct acknowledgement control_await_acknowledgement(struct control *control, int rank);
 
-// For a follower. An order to launch comes with its plan. False once the leader says stop.
+// For a follower. An order to launch comes with its plan, and one to finish adds the masks to that.
+// False once the leader says stop.
 bool control_await_order(struct control *control, struct step_order *order, struct step_plan *plan);
 // Returns at once if the order to stop has come already.
 void control_await_stop(struct control *control);

@@ -40,6 +40,7 @@ static Lockstep__Control__Plan pack_plan(const struct step_plan *plan) {
   wire.number = plan->number;
   wire.graph_size = (uint32_t)plan->graph_size;
   wire.gathers_logits = plan->gathers_logits;
+  wire.mask_count = (uint32_t)plan->mask_count;
 #define PACK(name, field)                                                                          \
   wire.field = rpc_bytes(plan->name.items, plan->name.count * sizeof *plan->name.items);
   STEP_PLAN_ARRAYS(PACK)
@@ -52,6 +53,8 @@ void control_send_order(struct control *control, struct step_order order,
   Lockstep__Control__Order wire = LOCKSTEP__CONTROL__ORDER__INIT;
   wire.launch = order.launches ? &wire_plan : NULL;
   wire.collects = order.collects;
+  if (order.finishes)
+    wire.masks = rpc_bytes(plan->masks.items, plan->masks.count * sizeof(uint32_t));
   ControlMessage message = CONTROL_MESSAGE;
   message.kind_case = MESSAGE_KIND(ORDER);
   message.order = &wire;
@@ -63,6 +66,7 @@ static void unpack_plan(const Lockstep__Control__Plan *wire, struct step_plan *p
   plan->number = wire->number;
   plan->graph_size = (int)wire->graph_size;
   plan->gathers_logits = wire->gathers_logits;
+  plan->mask_count = (int)wire->mask_count;
 #define UNPACK(name, field)                                                                        \
   array_append(&plan->name, wire->field.data, wire->field.len / sizeof *plan->name.items);
   STEP_PLAN_ARRAYS(UNPACK)
@@ -74,8 +78,12 @@ bool control_await_order(struct control *control, struct step_order *order,
   bool is_order = message->kind_case == MESSAGE_KIND(ORDER);
   if (is_order) {
     const Lockstep__Control__Order *wire = message->order;
-    *order = (struct step_order){.launches = wire->launch != NULL, .collects = wire->collects};
+    *order = (struct step_order){.launches = wire->launch != NULL,
+                                 .collects = wire->collects,
+                                 .finishes = wire->masks.len > 0};
     if (wire->launch) unpack_plan(wire->launch, plan);
+    if (order->finishes)
+      array_append(&plan->masks, wire->masks.data, wire->masks.len / sizeof(uint32_t));
   }
   rpc_message_free(message);
   return is_order;

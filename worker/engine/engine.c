@@ -2,6 +2,7 @@
 
 #include "worker/base/thread.h"
 #include "worker/engine/load_log.h"
+#include "worker/engine/masker.h"
 #include "worker/engine/step_timer.h"
 #include "worker/schedule/scheduler.h"
 
@@ -16,6 +17,7 @@ struct engine {
   // The loop's own.
   struct scheduler *scheduler;
   struct step_plan plan;
+  struct masker masker;
   struct step_timer timer;
   struct request_meter meter;
 
@@ -69,6 +71,13 @@ static void collect(struct engine *engine) {
   scheduler_accept(engine->scheduler, &result);
 }
 
+// The step's body runs meanwhile.
+static void finish_under_masks(struct engine *engine) {
+  masker_fill(&engine->masker, engine->scheduler, &engine->plan);
+  control_send_order(engine->control, (struct step_order){.finishes = true}, &engine->plan);
+  rank_finish(engine->rank, &engine->plan);
+}
+
 // Takes in new requests, and asks the scheduler what to do.
 static struct step_order decide(struct engine *engine) {
   pthread_mutex_lock(&engine->lock);
@@ -115,6 +124,7 @@ static void *run(void *argument) {
       rank_launch(engine->rank, &engine->plan);
     }
     if (order.collects) collect(engine);
+    if (engine->plan.mask_count) finish_under_masks(engine);
   }
 }
 
@@ -125,6 +135,7 @@ struct engine *engine_start(struct rank *rank, struct control *control,
       .rank = rank,
       .control = control,
       .scheduler = scheduler_create(options.limits, options.page_count, !options.no_prefix_reuse),
+      .masker = {.word_count = mask_words(options.vocab_size)},
       .lock = PTHREAD_MUTEX_INITIALIZER,
       .changed = PTHREAD_COND_INITIALIZER,
       .options = options,
@@ -150,6 +161,7 @@ void engine_stop(struct engine *engine) {
   pthread_join(engine->thread, NULL);
   scheduler_free(engine->scheduler);
   step_plan_free(&engine->plan);
+  masker_free(&engine->masker);
   array_free(&engine->arrivals);
   free(engine->work);
   free(engine);

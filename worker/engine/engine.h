@@ -7,7 +7,7 @@
 
 struct engine_options {
   struct step_limits limits;
-  int rank_count, page_count;
+  int rank_count, page_count, vocab_size;
   int max_queue;
   bool replays_graphs;
   bool no_prefix_reuse;

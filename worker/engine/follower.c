@@ -10,6 +10,7 @@ void follower_run(struct rank *rank, struct control *control) {
       step_timer_launch(&timer, rank);
       rank_launch(rank, &plan);
     }
+    if (order.finishes) rank_finish(rank, &plan);
     if (!order.collects) continue;
     struct step_result result = rank_collect(rank);
     control_acknowledge(control, (struct acknowledgement){result.number, result.checksum,

@@ -163,6 +163,7 @@ struct group *group_start(const struct group_options *options, char **argv, stru
   struct engine_options engine = {.limits = group->limits,
                                   .rank_count = options->rank_count,
                                   .page_count = capacity.page_count,
+                                  .vocab_size = group->config.vocab_size,
                                   .max_queue = options->max_queue,
                                   .no_prefix_reuse = options->no_prefix_reuse,
                                   .replays_graphs = group->has_graphs};

@@ -38,6 +38,9 @@ void feeder_init(struct feeder *feeder, struct allotter *allotter, struct step_l
                             .first_token_of_row = NEW(int, slots)};
   for (int i = 0; i < STEPS_IN_FLIGHT; i++)
     feeder->staging[i] = allot_pinned(allotter, input_bytes(&limits));
+  size_t mask_bytes = slots * mask_words(vocab_size) * sizeof(uint32_t);
+  feeder->masks = allot(allotter, mask_bytes);
+  feeder->mask_staging = allot_pinned(allotter, mask_bytes);
   struct input input = feeder->input ? input_in(feeder->input, &limits) : (struct input){0};
   feeder->batch = (struct batch){
       .header = input.header,
@@ -88,7 +91,7 @@ static void place_tokens(struct feeder *feeder, const struct step_plan *plan, st
 
 static void place_outputs(struct feeder *feeder, const struct step_plan *plan, struct input input,
                           struct batch *batch) {
-  for (size_t i = 0; i < plan->outputs.count; i++) {
+  for (size_t i = 0, masked = 0; i < plan->outputs.count; i++) {
     struct step_output output = plan->outputs.items[i];
     struct step_row row = plan->rows.items[output.row];
     const struct step_admission *admission = &feeder->slots[row.slot];
@@ -99,6 +102,8 @@ static void place_outputs(struct feeder *feeder, const struct step_plan *plan, s
                                              .scored_id = output.scored_id,
                                              .has_penalties = admission->has_penalties,
                                              .bans_stops = output.bans_stops};
+    if (output.has_mask)
+      input.outputs[i].mask = feeder->masks + masked++ * mask_words(batch->vocab_size);
     // A known token is scored as it is: there is nothing to filter.
     if (output.scored_id != NO_TOKEN) input.outputs[i].sampling.temperature = 0;
   }
@@ -129,6 +134,7 @@ struct batch feeder_upload(struct feeder *feeder, const struct step_plan *plan) 
   ASSERT((int)plan->tokens.count <= limits->token_count);
   ASSERT((int)plan->outputs.count <= limits->output_count);
   ASSERT((int)plan->pages.count <= limits->page_count);
+  ASSERT(plan->mask_count <= limits->slot_count);
   admit(feeder, plan);
 
   char *staging = feeder->staging[plan->number % STEPS_IN_FLIGHT];
@@ -150,6 +156,13 @@ struct batch feeder_upload(struct feeder *feeder, const struct step_plan *plan) 
   feeder->device->copy(feeder->device, feeder->input, staging,
                        updates_offset + plan->pages.count * sizeof *updates);
   return batch;
+}
+
+void feeder_upload_masks(struct feeder *feeder, const struct step_plan *plan) {
+  ASSERT((int)plan->masks.count == plan->mask_count * mask_words(feeder->batch.vocab_size));
+  size_t bytes = plan->masks.count * sizeof(uint32_t);
+  memcpy(feeder->mask_staging, plan->masks.items, bytes);
+  feeder->device->copy(feeder->device, feeder->masks, feeder->mask_staging, bytes);
 }
 
 struct batch feeder_upload_blank_step(struct feeder *feeder) {

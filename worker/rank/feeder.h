@@ -12,6 +12,7 @@ struct feeder {
   char *staging[STEPS_IN_FLIGHT]; // Pinned, in the same layout.
   struct step_admission *slots;   // What each slot's sequence was admitted with.
   struct penalty_feed penalties;
+  uint32_t *masks, *mask_staging; // [slot_count][mask_words], on the device and pinned.
   int *first_token_of_row;
   char *kv_cache; // NULL until it is allocated; padding needs none.
   int64_t kv_layer_bytes;
@@ -26,5 +27,8 @@ void feeder_free(struct feeder *feeder);
 // the same staging buffer must have finished.
 struct batch feeder_upload(struct feeder *feeder, const struct step_plan *plan);
 
-// The same for as many tokens and outputs as a step can have, all padding, of which none attends.
+// Queues the upload of the masks that its batch points to. The step before must have finished.
+void feeder_upload_masks(struct feeder *feeder, const struct step_plan *plan);
+
+// A batch of as many tokens and outputs as a step can have, all padding, of which none attends.
 struct batch feeder_upload_blank_step(struct feeder *feeder);

@@ -8,8 +8,9 @@
 
 _Static_assert((int)STEPS_IN_FLIGHT <= (int)DEVICE_FENCES, "each step in flight needs a fence");
 
-struct graph_pair {
-  struct device_graph *by_tail[2]; // Indexed by gathers_logits.
+struct bucket_graphs {
+  struct device_graph *by_tail[2]; // Whole steps, indexed by gathers_logits.
+  struct device_graph *body;       // For a step with masks, whose short tail is queued eagerly.
 };
 
 struct rank {
@@ -18,12 +19,14 @@ struct rank {
   struct forward forward;
   struct feeder feeder;
   struct watchdog *watchdog;
-  struct graph_pair *graphs; // Indexed by bucket size.
-  struct readback *readback; // On the device.
+  struct bucket_graphs *graphs; // Indexed by bucket size.
+  struct readback *readback;    // On the device.
   struct {
     struct readback *readback; // Pinned.
     int output_count;
   } flights[STEPS_IN_FLIGHT];
+  struct forward_step newest;
+  bool awaits_masks; // The newest step has no tail yet.
   uint64_t launched_steps;
   struct rank_counters counters;
 };
@@ -111,6 +114,11 @@ static void queue_captured(void *context) {
   queue_step(capture->forward, &capture->step);
 }
 
+static void queue_captured_body(void *context) {
+  const struct capture *capture = context;
+  forward_queue(capture->forward, &capture->step);
+}
+
 static void capture_bucket(struct rank *rank, int size) {
   struct device *device = rank->forward.device;
   struct step_plan padding = {.graph_size = size};
@@ -127,6 +135,7 @@ static void capture_bucket(struct rank *rank, int size) {
     const char *dot_path = size == 1 && !tail ? rank->options.graph_dot_path : NULL;
     rank->graphs[size].by_tail[tail] = device->capture(device, queue_captured, &capture, dot_path);
   }
+  rank->graphs[size].body = device->capture(device, queue_captured_body, &capture, NULL);
   device_synchronize(device);
 }
 
@@ -150,7 +159,7 @@ void rank_connect(struct rank *rank, struct collective *collective) {
   watchdog_feed(rank->watchdog, true);
   if (f->device->kind == DEVICE_CUDA) warm_up_full_step(rank);
   if (rank->options.captures_graphs) {
-    rank->graphs = NEW(struct graph_pair, limits->slot_count + 1);
+    rank->graphs = NEW(struct bucket_graphs, limits->slot_count + 1);
     for (int size = 1; size <= limits->slot_count; size++)
       if (step_bucket(limits, size) == size) capture_bucket(rank, size);
   }
@@ -210,30 +219,50 @@ struct rank_counters rank_counters(const struct rank *rank) {
   return rank->counters;
 }
 
-void rank_launch(struct rank *rank, const struct step_plan *plan) {
-  ASSERT(plan->number == rank->launched_steps && rank_steps_in_flight(rank) < STEPS_IN_FLIGHT);
+static void queue_readback(struct rank *rank, const struct step_plan *plan) {
   struct device *device = rank->forward.device;
-  device->adopt(device);
-  watchdog_feed(rank->watchdog, true);
-  struct forward_step step = {.batch = feeder_upload(&rank->feeder, plan),
-                              .gathers_logits = plan->gathers_logits,
-                              .selects_outputs = !step_plan_only_decodes(plan),
-                              .layer_count = rank->forward.config.layer_count};
-  if (plan->graph_size) {
-    ASSERT(rank->graphs && !step.selects_outputs);
-    device->replay(device, rank->graphs[plan->graph_size].by_tail[plan->gathers_logits]);
-    rank->counters.graph_replays++;
-  } else {
-    queue_step(&rank->forward, &step);
-  }
-  int turn = (int)(rank->launched_steps++ % STEPS_IN_FLIGHT), outputs = (int)plan->outputs.count;
+  int turn = (int)(plan->number % STEPS_IN_FLIGHT), outputs = (int)plan->outputs.count;
   rank->flights[turn].output_count = outputs;
   device->copy(device, rank->flights[turn].readback, rank->readback, readback_bytes(outputs));
   device->signal(device, turn);
 }
 
+void rank_launch(struct rank *rank, const struct step_plan *plan) {
+  ASSERT(plan->number == rank->launched_steps && rank_steps_in_flight(rank) < STEPS_IN_FLIGHT);
+  ASSERT(!rank->awaits_masks);
+  struct device *device = rank->forward.device;
+  device->adopt(device);
+  watchdog_feed(rank->watchdog, true);
+  rank->launched_steps++;
+  rank->awaits_masks = plan->mask_count > 0;
+  rank->newest = (struct forward_step){.batch = feeder_upload(&rank->feeder, plan),
+                                       .gathers_logits = plan->gathers_logits,
+                                       .selects_outputs = !step_plan_only_decodes(plan),
+                                       .layer_count = rank->forward.config.layer_count};
+  if (plan->graph_size) {
+    ASSERT(rank->graphs && !rank->newest.selects_outputs);
+    const struct bucket_graphs *graphs = &rank->graphs[plan->graph_size];
+    device->replay(device,
+                   rank->awaits_masks ? graphs->body : graphs->by_tail[plan->gathers_logits]);
+    rank->counters.graph_replays++;
+  } else if (rank->awaits_masks) {
+    forward_queue(&rank->forward, &rank->newest);
+  } else {
+    queue_step(&rank->forward, &rank->newest);
+  }
+  if (!rank->awaits_masks) queue_readback(rank, plan);
+}
+
+void rank_finish(struct rank *rank, const struct step_plan *plan) {
+  ASSERT(rank->awaits_masks && rank_steps_in_flight(rank) == 1);
+  rank->awaits_masks = false;
+  feeder_upload_masks(&rank->feeder, plan);
+  tail_queue(&rank->forward, &rank->newest);
+  queue_readback(rank, plan);
+}
+
 struct step_result rank_collect(struct rank *rank) {
-  ASSERT(rank_steps_in_flight(rank) > 0);
+  ASSERT(rank_steps_in_flight(rank) > (rank->awaits_masks ? 1 : 0));
   struct device *device = rank->forward.device;
   int turn = (int)(rank->counters.steps % STEPS_IN_FLIGHT);
   device->wait(device, turn);

@@ -53,6 +53,9 @@ void rank_free(struct rank *rank);
 
 // Queues a step. Fewer than STEPS_IN_FLIGHT may be in flight. One thread at a time may use these.
 void rank_launch(struct rank *rank, const struct step_plan *plan);
+// A step with masks is queued only as far as its logits. This queues the rest, before any other
+// launch, once the plan has its masks and the step before has been collected.
+void rank_finish(struct rank *rank, const struct step_plan *plan);
 // Waits for the oldest step in flight. The result is good until the next launch.
 struct step_result rank_collect(struct rank *rank);
 int rank_steps_in_flight(const struct rank *rank);

@@ -17,7 +17,7 @@ enum request_end {
   REQUEST_END_OF_SEQUENCE,
   REQUEST_STOP_TOKEN,
   REQUEST_LENGTH,
-  REQUEST_NO_TOKEN, // The logits were not finite, or every token was banned.
+  REQUEST_NO_TOKEN, // The logits were not finite, or every token was banned or ruled out.
   REQUEST_CANCELLED,
 };
 

@@ -24,6 +24,7 @@ struct scheduler {
   struct ARRAY_OF(int) free_slots;
   uint64_t arrivals, planned_steps, accepted_steps, preemptions, prefilled_tokens;
   struct claims claims[STEPS_IN_FLIGHT];
+  struct ARRAY_OF(struct sequence *) masked; // Whose the newest plan's masks are.
 };
 
 struct scheduler *scheduler_create(struct step_limits limits, int page_count,
@@ -86,6 +87,7 @@ void scheduler_free(struct scheduler *scheduler) {
   cancel(scheduler, &scheduler->running, true);
   cancel(scheduler, &scheduler->waiting, true);
   for (int i = 0; i < STEPS_IN_FLIGHT; i++) array_free(&scheduler->claims[i]);
+  array_free(&scheduler->masked);
   array_free(&scheduler->free_slots);
   kv_pool_free(scheduler->pool);
   free(scheduler);
@@ -107,8 +109,10 @@ static void plan_row(struct scheduler *scheduler, struct step_plan *plan, struct
   int position = sequence->planned;
   sequence_plan_row(sequence, plan, max_tokens, scheduler->limits.output_count - (int)first_output);
   struct claims *claims = &scheduler->claims[plan->number % STEPS_IN_FLIGHT];
-  for (size_t i = first_output; i < plan->outputs.count; i++)
+  for (size_t i = first_output; i < plan->outputs.count; i++) {
     array_push(claims, (struct claim){sequence, position + plan->outputs.items[i].offset + 1});
+    if (plan->outputs.items[i].has_mask) array_push(&scheduler->masked, sequence);
+  }
 }
 
 // Preempts the youngest until `sequence` has its pages. False if that was the sequence itself.
@@ -211,6 +215,7 @@ struct step_order scheduler_decide(struct scheduler *scheduler, struct step_plan
   cancel(scheduler, &scheduler->running, false);
   cancel(scheduler, &scheduler->waiting, false);
   step_plan_clear(plan);
+  scheduler->masked.count = 0;
   plan->number = scheduler->planned_steps;
   if (!scheduler->has_stopped) {
     plan_decodes(scheduler, plan);
@@ -223,6 +228,16 @@ struct step_order scheduler_decide(struct scheduler *scheduler, struct step_plan
   int in_flight = steps_in_flight(scheduler);
   return (struct step_order){.launches = launches,
                              .collects = launches ? in_flight == STEPS_IN_FLIGHT : in_flight > 0};
+}
+
+void scheduler_fill_mask(const struct scheduler *scheduler, int index, uint32_t *mask,
+                         int word_count) {
+  ASSERT(steps_in_flight(scheduler) == 1 && (size_t)index < scheduler->masked.count);
+  const struct sequence *sequence = scheduler->masked.items[index];
+  if (sequence->state == SEQUENCE_ENDED) // With the step before. Its output is discarded.
+    memset(mask, 0xff, word_count * sizeof *mask);
+  else
+    sequence_fill_mask(sequence, mask, word_count);
 }
 
 void scheduler_stop(struct scheduler *scheduler) {

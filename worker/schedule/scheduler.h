@@ -35,10 +35,15 @@ void scheduler_free(struct scheduler *scheduler);
 // Holds `request` until it ends. Its prompt and tokens must fit a slot, and the pool.
 void scheduler_add(struct scheduler *scheduler, struct request *request);
 
-// Says what the ranks do next, and for a launch fills in the plan, all but its graph size. With
-// nothing to do, no request is left to run. The result of an order to collect must be accepted
-// before the next call.
+// Says what the ranks do next, and for a launch fills in the plan, all but its graph size and
+// masks. With nothing to do, no request is left to run. The result of an order to collect must be
+// accepted before the next call, and then a plan with masks must get them.
 struct step_order scheduler_decide(struct scheduler *scheduler, struct step_plan *plan);
+
+// Writes one of the newest plan's masks, when no other step is in flight. Several threads may each
+// write one at once.
+void scheduler_fill_mask(const struct scheduler *scheduler, int index, uint32_t *mask,
+                         int word_count);
 
 // Has later orders only collect what is in flight.
 void scheduler_stop(struct scheduler *scheduler);

@@ -124,6 +124,10 @@ void sequence_plan_admission(const struct sequence *sequence, struct step_plan *
                                      .penalty_count = penalty_count});
 }
 
+static bool is_too_soon_to_stop(const struct sequence *sequence, int position) {
+  return position - prompt_count(sequence) < sequence->request->min_tokens;
+}
+
 // Adds the output that yields `position`, if that is wanted.
 static void plan_output(struct sequence *sequence, struct step_plan *plan, int offset,
                         int position) {
@@ -131,7 +135,9 @@ static void plan_output(struct sequence *sequence, struct step_plan *plan, int o
   struct step_output output = {.row = (int32_t)plan->rows.count, .offset = offset};
   if (position == known_count(sequence)) {
     output.scored_id = NO_TOKEN;
-    output.bans_stops = position - prompt_count(sequence) < request->min_tokens;
+    output.has_mask = request->constraint != NULL;
+    output.bans_stops = !output.has_mask && is_too_soon_to_stop(sequence, position);
+    plan->mask_count += output.has_mask;
     sequence->samples_in_flight++;
   } else if (position == sequence->next_scored && position < prompt_count(sequence)) {
     output.scored_id = request->prompt.items[sequence->next_scored++];
@@ -166,6 +172,28 @@ void sequence_plan_row(struct sequence *sequence, struct step_plan *plan, int ma
   array_push(&plan->rows, row);
 }
 
+static void rule_out(uint32_t *mask, const struct token_ids *ids) {
+  for (size_t i = 0; i < ids->count; i++) mask[ids->items[i] / 32] &= ~(1U << ids->items[i] % 32);
+}
+
+static bool allows_any(const uint32_t *mask, int word_count) {
+  for (int i = 0; i < word_count; i++)
+    if (mask[i]) return true;
+  return false;
+}
+
+void sequence_fill_mask(const struct sequence *sequence, uint32_t *mask, int word_count) {
+  const struct request *request = sequence->request;
+  struct constraint *constraint = request->constraint;
+  ASSERT(sequence->samples_in_flight == 1);
+  constraint->fill_mask(constraint, mask);
+  if (!is_too_soon_to_stop(sequence, (int)sequence->tokens.count)) return;
+  rule_out(mask, &request->eos_ids);
+  rule_out(mask, &request->stop_ids);
+  // A text that can only end does so, short of its min_tokens.
+  if (!allows_any(mask, word_count)) constraint->fill_mask(constraint, mask);
+}
+
 static bool contains(const struct token_ids *ids, int32_t id) {
   for (size_t i = 0; i < ids->count; i++)
     if (ids->items[i] == id) return true;
@@ -175,6 +203,7 @@ static bool contains(const struct token_ids *ids, int32_t id) {
 enum request_end sequence_accept(struct sequence *sequence, int position,
                                  const struct token_result *result) {
   struct request *request = sequence->request;
+  struct constraint *constraint = request->constraint;
   int32_t id = result->token.id;
   if (id == NO_TOKEN) return REQUEST_NO_TOKEN;
   if (position < prompt_count(sequence)) {
@@ -182,9 +211,11 @@ enum request_end sequence_accept(struct sequence *sequence, int position,
   } else {
     ASSERT(position == (int)sequence->tokens.count);
     sequence->samples_in_flight--;
+    if (constraint && !constraint->accept(constraint, id)) return REQUEST_NO_TOKEN;
     array_push(&sequence->tokens, id);
     if (contains(&request->stop_ids, id)) return REQUEST_STOP_TOKEN;
-    if (contains(&request->eos_ids, id)) return REQUEST_END_OF_SEQUENCE;
+    if (contains(&request->eos_ids, id) || (constraint && constraint->has_ended(constraint)))
+      return REQUEST_END_OF_SEQUENCE;
   }
   bool is_last = position == prompt_count(sequence) + request->max_tokens - 1;
   return is_last ? REQUEST_LENGTH : REQUEST_RUNNING;

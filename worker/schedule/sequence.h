@@ -57,6 +57,9 @@ void sequence_plan_admission(const struct sequence *sequence, struct step_plan *
 void sequence_plan_row(struct sequence *sequence, struct step_plan *plan, int max_tokens,
                        int max_outputs);
 
+// Writes the mask of its output in flight, once all before that have been accepted.
+void sequence_fill_mask(const struct sequence *sequence, uint32_t *mask, int word_count);
+
 // Takes the result of its output for `position`, and returns how the request ends with it, if it
 // does. The caller tells the request of a generated token and of the end.
 enum request_end sequence_accept(struct sequence *sequence, int position,

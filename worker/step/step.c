@@ -22,13 +22,15 @@ struct step_limits step_limits_for(int slot_count, int max_context, int prefill_
 void step_plan_clear(struct step_plan *plan) {
 #define CLEAR(name, field) plan->name.count = 0;
   STEP_PLAN_ARRAYS(CLEAR)
-  plan->graph_size = 0;
+  plan->masks.count = 0;
+  plan->graph_size = plan->mask_count = 0;
   plan->gathers_logits = false;
 }
 
 void step_plan_free(struct step_plan *plan) {
 #define FREE(name, field) array_free(&plan->name);
   STEP_PLAN_ARRAYS(FREE)
+  array_free(&plan->masks);
 }
 
 int step_bucket(const struct step_limits *limits, int row_count) {

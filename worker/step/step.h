@@ -45,6 +45,7 @@ struct step_output {
   int32_t row, offset;
   int32_t scored_id; // The known successor, or NO_TOKEN to sample one.
   int32_t bans_stops;
+  int32_t has_mask; // The next of the plan's masks.
 };
 
 struct step_plan {
@@ -57,17 +58,23 @@ struct step_plan {
   struct token_ids tokens; // NO_TOKEN is the slot's last sampled token, still on the device.
   struct ARRAY_OF(int32_t) pages;
   struct ARRAY_OF(struct step_output) outputs;
+
+  // A mask needs the token of the step before. So a step with masks is launched without its tail,
+  // and they follow once that token is known, with the order to finish.
+  int mask_count;
+  struct ARRAY_OF(uint32_t) masks; // [mask_count][mask_words]
 };
 
-// Calls X with the name of each of a plan's arrays, and that of its field in control.proto.
+// Calls X with the name of each array that a launch needs, and that of its field in control.proto.
 #define STEP_PLAN_ARRAYS(X)                                                                        \
   X(admissions, admissions)                                                                        \
   X(penalties, marks) X(rows, rows) X(tokens, tokens) X(pages, pages) X(outputs, outputs)
 
-// What every rank does next. Only the scheduler decides it.
+// What every rank does next. Only rank 0 decides it.
 struct step_order {
   bool launches; // Queues the plan that comes with the order,
   bool collects; // and then waits for the oldest step in flight.
+  bool finishes; // Or else queues the newest step's tail, under the masks that come with the order.
 };
 
 struct step_result {

@@ -48,7 +48,8 @@ void cuda_elect(device *device, const batch *batch, const candidate *candidates,
 // and only a round's winner looks for another.
 __global__ __launch_bounds__(ALTERNATIVES_THREADS) static void conclude_kernel(
     batch batch, logits logits, const sampler_scratch *scratches) {
-  int wanted = min(batch.outputs[blockIdx.x].sampling.alternative_count, batch.vocab_size);
+  batch_output output = batch.outputs[blockIdx.x];
+  int wanted = min(output.sampling.alternative_count, batch.vocab_size);
   await_previous();
   candidate winner = scratches[blockIdx.x].winner;
   if (threadIdx.x == 0) sampler_commit(&batch, blockIdx.x, winner);
@@ -63,11 +64,15 @@ __global__ __launch_bounds__(ALTERNATIVES_THREADS) static void conclude_kernel(
     if (own.id == listed.id) {
       own = {INT32_MAX, -INFINITY};
       for_each_logit(batch, logits, [&](int id, float logit) {
-        if (precedes(listed, {id, logit}) && precedes({id, logit}, own)) own = {id, logit};
+        if (precedes(listed, {id, logit}) && precedes({id, logit}, own) &&
+            sampler_allows(&output, id))
+          own = {id, logit};
       });
     }
     listed = block_reduce(own, [&](auto a, auto b) { return precedes(b, a) ? b : a; });
-    if (threadIdx.x == 0)
+    if (listed.id == INT32_MAX) // The mask allows no more.
+      wanted = i;
+    else if (threadIdx.x == 0)
       result.alternatives[i] = {listed.id, candidate_logprob(winner, listed.logprob)};
   }
   if (threadIdx.x == 0) result.alternative_count = wanted;
