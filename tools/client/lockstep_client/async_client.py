@@ -108,7 +108,7 @@ class AsyncClient:
         async def request() -> tuple[dict[str, Any], int | None]:
             prompt = await self.chat_prompt(messages, template_name, variables)
             eos_token = (await self.chat_template()).special_tokens.get("eos_token", "")
-            return chat_fields(prompt, await self.tokenize(eos_token), options)
+            return chat_fields(prompt, await self.tokenize(eos_token), variables, options)
 
         return self._open(request)
 

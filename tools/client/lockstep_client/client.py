@@ -108,7 +108,7 @@ class Client:
         """The assistant's next turn. `variables` go to the template: tools, enable_thinking, …"""
         prompt = self.chat_prompt(messages, template_name, variables)
         eos_ids = self.tokenize(self.chat_template().special_tokens.get("eos_token", ""))
-        return self._start(*chat_fields(prompt, eos_ids, options))
+        return self._start(*chat_fields(prompt, eos_ids, variables, options))
 
     def _start(self, fields: dict[str, Any], end_of_turn_id: int | None = None) -> Stream:
         return Stream(self._connection.call(INFERENCE, "Generate", **fields), end_of_turn_id)

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import json
 import zipfile
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
@@ -34,6 +35,44 @@ class Options(TypedDict, total=False):
     frequency_penalty: float
     presence_penalty: float
     logit_bias: Mapping[int, float]
+    # At most one of these four, which make up StructuredOutputs.
+    json_schema: Mapping[str, Any] | str
+    json_object: bool
+    regex: str
+    choice: Sequence[str]
+    # As OpenAI takes them. In a chat, the tools default to those of the template's variables.
+    tools: Sequence[Mapping[str, Any]]
+    tool_choice: str | Mapping[str, Any]
+
+
+def _take_structured_outputs(fields: dict[str, Any]) -> dict[str, Any] | None:
+    names = ("json_schema", "json_object", "regex", "choice")
+    given = {name: fields.pop(name, None) for name in names}
+    match [(name, value) for name, value in given.items() if value not in (None, False)]:
+        case []:
+            return None
+        case [("json_schema", schema)]:
+            return {"json": schema if isinstance(schema, str) else json.dumps(schema)}
+        case [("choice", str())]:
+            raise TypeError("choice is a list of texts")
+        case [("choice", texts)]:
+            return {"choice": {"texts": texts}}
+        case [(name, value)]:
+            return {name: value}
+    raise TypeError(f"give only one of {', '.join(names)}")
+
+
+def _take_tool_choice(fields: dict[str, Any]) -> dict[str, Any] | None:
+    tools, choice = fields.pop("tools", None) or (), fields.pop("tool_choice", None)
+    if choice in (None, "none"):
+        return None
+    message = {"tools": [json.dumps(tool) for tool in tools]}
+    match choice:
+        case "auto" | "required":
+            return {**message, "required": choice == "required"}
+        case {"function": {"name": str(name)}} if name:
+            return {**message, "name": name}
+    raise ValueError('tool_choice is "none", "auto", "required" or {"function": {"name": …}}')
 
 
 def generate_fields(prompt: str | Sequence[int], options: Options) -> dict[str, Any]:
@@ -46,6 +85,8 @@ def generate_fields(prompt: str | Sequence[int], options: Options) -> dict[str, 
         fields["tokens"] = {"ids": prompt}
     if isinstance(fields.get("stop"), str):
         fields["stop"] = [fields["stop"]]
+    fields["structured_outputs"] = _take_structured_outputs(fields)
+    fields["tool_choice"] = _take_tool_choice(fields)
     sampling_names = wire.field_names("lockstep.v1.Sampling") & fields.keys()
     fields["sampling"] = {name: fields.pop(name) for name in sampling_names}
     return fields
@@ -72,12 +113,17 @@ def score_fields(context_ids: Sequence[int], ids: Sequence[int]) -> dict[str, An
 
 
 def chat_fields(
-    prompt: Sequence[int], eos_ids: Sequence[int], options: Options
+    prompt: Sequence[int],
+    eos_ids: Sequence[int],
+    variables: Mapping[str, Any] | None,
+    options: Options,
 ) -> tuple[dict[str, Any], int | None]:
     """With the id that was added to end the turn, if one was.
 
     Many chat models name that token only in their tokenizer's files, as the `eos_token`.
     """
+    if variables and "tool_choice" in options and "tools" not in options:
+        options = options | {"tools": variables.get("tools", ())}
     stop_ids = options.get("stop_token_ids", ())
     if len(eos_ids) != 1 or options.get("ignore_eos") or eos_ids[0] in stop_ids:
         return generate_fields(prompt, options), None
