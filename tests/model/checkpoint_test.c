@@ -117,14 +117,17 @@ static void write_with_first(struct tensor first) {
 
 static struct checkpoint *open_checkpoint(const struct model_config *config) {
   struct error error;
-  struct checkpoint *checkpoint = checkpoint_open(folder_path(""), config, &error);
+  struct model_config opened = *config;
+  struct checkpoint *checkpoint = checkpoint_open(folder_path(""), &opened, &error);
   if (!checkpoint) fail_msg("%s", error.message);
+  assert_int_equal(opened.tied_embeddings, config->tied_embeddings);
   return checkpoint;
 }
 
 static void expect_refusal(const struct model_config *config, const char *words) {
   struct error error;
-  if (checkpoint_open(folder_path(""), config, &error)) fail_msg("no refusal with \"%s\"", words);
+  struct model_config opened = *config;
+  if (checkpoint_open(folder_path(""), &opened, &error)) fail_msg("no refusal with \"%s\"", words);
   assert_refusal(&error, words);
 }
 
@@ -253,9 +256,92 @@ static void tied_embeddings(void **state) {
 
   write_two_shards(2, DTYPE_BF16);
   assert_int_equal(unlink(folder_path(SINGLE)), 0);
-  expect_refusal(&tied, "lm_head.weight differs");
+  struct model_config untied = tied;
+  struct error error;
+  struct checkpoint *checkpoint = checkpoint_open(folder_path(""), &untied, &error);
+  assert_true(checkpoint && !untied.tied_embeddings);
+  check_slice(checkpoint, (struct weight_slice){WEIGHT_HEAD, 0, {0, VOCAB}, {0, HIDDEN}}, DTYPE_F32,
+              0);
+  checkpoint_close(checkpoint);
   write_tensors("a.safetensors", DTYPE_BF16, &copy, 1);
   check_model(&tied, DTYPE_BF16);
+}
+
+// Writes the usual tensors and `extra`, with `model` for the "model." that most names start with.
+static void write_renamed(const char *model, const char *head, const char *extra) {
+  struct tensor tensors[TENSOR_COUNT + 1];
+  char names[TENSOR_COUNT][128];
+  for (int i = 0; i < TENSOR_COUNT; i++) {
+    snprintf(names[i], sizeof names[i], "%s%s", model, TENSORS[i].name + strlen("model."));
+    tensors[i] = TENSORS[i];
+    tensors[i].name = i ? names[i] : head;
+  }
+  tensors[TENSOR_COUNT] = (struct tensor){extra, WEIGHT_GATE, HIDDEN, 0};
+  write_tensors(SINGLE, DTYPE_BF16, tensors, TENSOR_COUNT + (extra != NULL));
+}
+
+static void wrappers_of_training_are_taken_off_names(void **state) {
+  (void)state;
+  write_renamed("_orig_mod.module.model.", "module._orig_mod.lm_head.weight", NULL);
+  check_model(&CONFIG, DTYPE_BF16);
+  write_renamed("model._fsdp_wrapped_module.", "lm_head._checkpoint_wrapped_module.weight", NULL);
+  check_model(&CONFIG, DTYPE_BF16);
+  write_renamed("model.", "submodule.lm_head.weight", NULL);
+  expect_refusal(&CONFIG, "submodule.lm_head.weight is not part");
+  write_renamed("model.", "lm_head.weight", "module.model.norm.weight");
+  expect_refusal(&CONFIG, "are the same weight");
+}
+
+static void a_nested_text_model_is_read_without_the_other_towers(void **state) {
+  (void)state;
+  struct model_config nested = CONFIG;
+  nested.is_nested = true;
+  write_renamed("language_model.model.", "language_model.lm_head.weight",
+                "vision_tower.norm.weight");
+  check_model(&nested, DTYPE_BF16);
+  expect_refusal(&CONFIG, "is not part");
+  write_renamed("model.language_model.", "lm_head.weight", "model.vision_tower.norm.weight");
+  check_model(&nested, DTYPE_BF16);
+  write_renamed("model.language_model.", "lm_head.weight", "model.language_model.gate.weight");
+  expect_refusal(&nested, "language_model.gate.weight is not part");
+}
+
+static void a_fused_tensor_holds_its_roles_one_after_another(void **state) {
+  (void)state;
+  struct model_config fused = CONFIG;
+  fused.has_fused_projections = fused.tied_embeddings = true;
+  fused.qkv_bias = fused.out_bias = fused.ffn_bias = fused.qk_norm = false;
+  const struct tensor tensors[] = {
+      TENSORS[1],
+      TENSORS[2],
+      TENSORS[3],
+      TENSORS[7],
+      TENSORS[14],
+      TENSORS[17],
+      {LAYER "mlp.gate_up_proj.weight", WEIGHT_GATE, 2 * FFN, HIDDEN},
+      {LAYER "self_attn.qkv_proj.weight", WEIGHT_QUERY, QUERY + 2 * KV, HIDDEN},
+  };
+  write_tensors(SINGLE, DTYPE_BF16, tensors, COUNT_OF(tensors));
+  static const struct {
+    enum weight_role role, stored_as;
+    int first_row;
+  } PARTS[] = {{WEIGHT_QUERY, WEIGHT_QUERY, 0},
+               {WEIGHT_KEY, WEIGHT_QUERY, QUERY},
+               {WEIGHT_VALUE, WEIGHT_QUERY, QUERY + KV},
+               {WEIGHT_GATE, WEIGHT_GATE, 0},
+               {WEIGHT_UP, WEIGHT_GATE, FFN}};
+  struct checkpoint *checkpoint = open_checkpoint(&fused);
+  for (size_t i = 0; i < COUNT_OF(PARTS); i++) {
+    float row[HIDDEN];
+    struct error error;
+    struct weight_slice slice = {PARTS[i].role, 0, {3, 1}, {0, HIDDEN}};
+    assert_true(checkpoint_read(checkpoint, slice, DTYPE_F32, row, sizeof row, &error));
+    for (int column = 0; column < HIDDEN; column++)
+      assert_true(row[column] == value_at(PARTS[i].stored_as, PARTS[i].first_row + 3, column));
+  }
+  checkpoint_close(checkpoint);
+  write_tensors(SINGLE, DTYPE_BF16, tensors, COUNT_OF(tensors) - 1);
+  expect_refusal(&fused, "self_attn.qkv_proj.weight is missing");
 }
 
 static void tensors_must_be_those_of_the_config(void **state) {
@@ -322,7 +408,8 @@ static void other_files_are_refused_with_the_remedy(void **state) {
   static const char *const FILES[][3] = {
       {"llama.Q4.gguf", "GGUF", "llama.Q4.gguf"},
       {"pytorch_model.bin", "PK", "save_pretrained"},
-      {"model-00001-of-00002.safetensors", "", INDEX},
+      {"part1.safetensors", "", INDEX " is missing"},
+      {"output-00001-of-00002.safetensors", "", "its index is missing: " INDEX},
       {SINGLE, "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
       {SINGLE, "<!DOCTYPE html>", "not a safetensors file"},
       {SINGLE, "", SINGLE ": is truncated"},
@@ -359,6 +446,9 @@ int main(void) {
       IN_FOLDER(only_matrices_decide_the_dtype),
       IN_FOLDER(an_index_cannot_point_outside),
       IN_FOLDER(tied_embeddings),
+      IN_FOLDER(wrappers_of_training_are_taken_off_names),
+      IN_FOLDER(a_nested_text_model_is_read_without_the_other_towers),
+      IN_FOLDER(a_fused_tensor_holds_its_roles_one_after_another),
       IN_FOLDER(tensors_must_be_those_of_the_config),
       IN_FOLDER(bad_headers_are_refused),
       IN_FOLDER(other_files_are_refused_with_the_remedy),

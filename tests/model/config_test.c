@@ -232,6 +232,31 @@ static void unsupported_and_invalid_settings_are_refused_by_name(void **state) {
   expect_refusal("llama", "'head_dim':64", "hf_quant_config.json: quantization (FP8)");
 }
 
+static void the_family_is_named_before_the_quantization(void **state) {
+  (void)state;
+  folder_write_json("hf_quant_config.json", "{'quantization':{'quant_algo':'NVFP4'}}");
+  expect_refusal("gemma", "'quantization_config':{'quant_method':'hqq'}", "model_type \"gemma\"");
+}
+
+static void a_class_that_fsdp_renamed_is_the_same(void **state) {
+  (void)state;
+  assert_int_equal(load("llama", SMALL "'architectures':['FSDPLlamaForCausalLM']").head_size, 16);
+  expect_refusal("llama", "'architectures':['FSDPLlamaModel']", "LlamaModel is not supported");
+}
+
+static void a_text_model_is_found_within_a_multimodal_one(void **state) {
+  (void)state;
+  struct model_config config =
+      load("mistral3", "'torch_dtype':'bfloat16','hidden_size':8,'eos_token_id':7,"
+                       "'text_config':{'head_dim':24,'tie_word_embeddings':true}");
+  assert_true(config.is_nested && config.tied_embeddings && config.dtype == DTYPE_BF16);
+  assert_true(config.hidden_size == 4096 && config.head_size == 24 && config.kv_head_count == 8);
+  assert_memory_equal(config.generation.eos_ids, ((int32_t[]){2, 7}), 2 * sizeof(int32_t));
+  assert_true(load("llava", "'text_config':{'model_type':'qwen2'}").qkv_bias);
+  expect_refusal("llava", "'text_config':{'model_type':'gemma'}", "gemma");
+  expect_refusal("llava", "'vision_config':{}", "text_config is missing");
+}
+
 static void a_folder_without_a_config_is_refused(void **state) {
   (void)state;
   struct model_config config;
@@ -282,6 +307,9 @@ int main(void) {
       IN_FOLDER(rope_matches_transformers),
       IN_FOLDER(theta_is_found_in_every_place),
       IN_FOLDER(unsupported_and_invalid_settings_are_refused_by_name),
+      IN_FOLDER(the_family_is_named_before_the_quantization),
+      IN_FOLDER(a_class_that_fsdp_renamed_is_the_same),
+      IN_FOLDER(a_text_model_is_found_within_a_multimodal_one),
       IN_FOLDER(a_folder_without_a_config_is_refused),
       IN_FOLDER(eos_ids_are_the_union_of_both_files),
       IN_FOLDER(generation_defaults),

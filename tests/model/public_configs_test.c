@@ -61,8 +61,8 @@ static void quantized_models_are_refused(void **state) {
   (void)state;
   static const char *const MODELS[][2] = {
       {"fp8-block-qwen3-32b", "quantization_config (fp8)"},
-      {"fp8-ct-granite-3.3-8b", "quantization_config (compressed-tensors)"},
-      {"fp8-ct-llama-4-scout", "quantization_config (compressed-tensors)"},
+      {"fp8-ct-granite-3.3-8b", "model_type \"granite\""},
+      {"fp8-ct-llama-4-scout", "model_type \"llama4\""},
       {"fp8-modelopt-llama-3.1-70b", "hf_quant_config.json: quantization (FP8)"},
   };
   for (size_t i = 0; i < COUNT_OF(MODELS); i++) {

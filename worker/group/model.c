@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "worker/base/log.h"
 #include "worker/hub/hub.h"
 #include "worker/model/fingerprint.h"
 
@@ -31,9 +32,14 @@ static bool find_folder(struct group *group, struct error *error) {
 static bool open_checkpoint(struct group *group, struct error *error) {
   const struct group_options *options = &group->team.options;
   if (!load_config(options, group->folder, &group->config, error)) return false;
+  bool says_tied = group->config.tied_embeddings;
   group->checkpoint = options->random_weights
                           ? checkpoint_random(&group->config)
                           : checkpoint_open(group->folder, &group->config, error);
+  if (says_tied && !group->config.tied_embeddings && group->team.rank == 0)
+    log_warning("%s sets tie_word_embeddings, but stores an lm_head that differs from the "
+                "embedding; the stored head is used",
+                group->folder);
   return group->checkpoint != NULL;
 }
 

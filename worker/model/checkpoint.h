@@ -44,8 +44,9 @@ struct weight_slice {
 struct checkpoint;
 
 // Opens the safetensors files in `folder`, and checks that they hold exactly the tensors that
-// `config` calls for, in the right shapes. Returns NULL on error.
-struct checkpoint *checkpoint_open(const char *folder, const struct model_config *config,
+// `config` calls for, in the right shapes. A stored head that differs from the embedding unties
+// the two in `config`. Returns NULL on error.
+struct checkpoint *checkpoint_open(const char *folder, struct model_config *config,
                                    struct error *error);
 
 // Made-up weights in config->dtype. Each value depends only on its role, layer, row and column.
@@ -60,3 +61,20 @@ enum dtype checkpoint_dtype(const struct checkpoint *checkpoint);
 // config must call for the weight: a tied model has no WEIGHT_HEAD. Thread-safe.
 bool checkpoint_read(const struct checkpoint *checkpoint, struct weight_slice slice,
                      enum dtype dtype, void *out, size_t row_stride_bytes, struct error *error);
+
+// What stands between a checkpoint and its readers, and changes the weights: an adapter.
+struct overlay {
+  // As checkpoint_read, for a slice that is not empty. The layer is 0 outside the layers.
+  bool (*read)(const struct overlay *overlay, const struct checkpoint *base,
+               struct weight_slice slice, enum dtype dtype, void *out, size_t row_stride_bytes,
+               struct error *error);
+  void (*close)(struct overlay *overlay);
+};
+
+// From now on checkpoint_read asks `overlay`, which is closed with the checkpoint.
+void checkpoint_set_overlay(struct checkpoint *checkpoint, struct overlay *overlay);
+
+// As checkpoint_read, from beneath the overlay.
+bool checkpoint_read_base(const struct checkpoint *checkpoint, struct weight_slice slice,
+                          enum dtype dtype, void *out, size_t row_stride_bytes,
+                          struct error *error);

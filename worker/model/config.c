@@ -1,36 +1,16 @@
 #include "worker/model/config.h"
 
 #include <limits.h>
-#include <strings.h>
+#include <string.h>
 
 #include "worker/base/file.h"
 #include "worker/base/numbers.h"
+#include "worker/model/family.h"
 #include "worker/model/layout.h"
 #include "worker/model/rope.h"
 #include "worker/model/settings.h"
 
-// What transformers assumes where config.json is silent: first for all families, then for each.
-enum {
-  DEFAULT_LAYERS = 32,
-  DEFAULT_HIDDEN_SIZE = 4096,
-  DEFAULT_HEADS = 32,
-  DEFAULT_WINDOW = 4096,
-  DEFAULT_FIRST_WINDOW_LAYER = 28,
-  LLAMA_EOS_ID = 2,
-};
-
-enum family { LLAMA, MISTRAL, QWEN2, QWEN3 };
-
-static const struct {
-  const char *model_type, *architecture;
-  int vocab_size, ffn_size, max_context;
-  int kv_head_count, head_size; // 0: follows from the number of heads.
-} FAMILIES[] = {
-    [LLAMA] = {"llama", "LlamaForCausalLM", 32000, 11008, 2048, 0, 0},
-    [MISTRAL] = {"mistral", "MistralForCausalLM", 32000, 14336, 131072, 8, 0},
-    [QWEN2] = {"qwen2", "Qwen2ForCausalLM", 151936, 22016, 32768, 32, 0},
-    [QWEN3] = {"qwen3", "Qwen3ForCausalLM", 151936, 22016, 32768, 32, 128},
-};
+enum { DEFAULT_FIRST_WINDOW_LAYER = 28 };
 
 static void refuse_quantization(struct settings file, const char *key, const char *method_key) {
   if (!settings_get(file, key)) return;
@@ -57,57 +37,30 @@ static void refuse_unsupported(struct settings file) {
                           "file names and remove it");
 }
 
-// A classifier or an encoder has its family's model_type too, but does not predict tokens.
-static void check_architecture(struct settings file, const char *expected) {
-  const json_t *names = settings_get(file, "architectures");
-  const char *name = NULL;
-  for (size_t i = 0; i < json_array_size(names); i++) {
-    name = plain_string(json_array_get(names, i));
-    if (name && strcasecmp(name, expected) == 0) return;
-  }
-  if (name) settings_refuse(file, "architecture %s is not supported, only %s", name, expected);
-}
-
-static enum family read_family(struct settings file) {
-  const char *model_type = settings_text(file, "model_type", NULL);
-  if (!model_type) {
-    settings_refuse(file, "model_type is missing; is this a Hugging Face checkpoint?");
-    return LLAMA;
-  }
-  for (enum family family = LLAMA; family < COUNT_OF(FAMILIES); family++) {
-    if (strcmp(model_type, FAMILIES[family].model_type) != 0) continue;
-    check_architecture(file, FAMILIES[family].architecture);
-    return family;
-  }
-  settings_refuse(file, "model_type \"%s\" is not supported, only llama, mistral, qwen2 and qwen3",
-                  model_type);
-  return LLAMA;
-}
-
 static int read_size(struct settings file, const char *key, int fallback, int max) {
   return settings_integer(file, key, fallback, 1, max);
 }
 
-static void read_sizes(struct settings file, enum family family, struct model_config *config) {
-  config->layer_count = read_size(file, "num_hidden_layers", DEFAULT_LAYERS, MODEL_MAX_LAYERS);
-  config->hidden_size = read_size(file, "hidden_size", DEFAULT_HIDDEN_SIZE, MODEL_MAX_HIDDEN_SIZE);
-  config->ffn_size =
-      read_size(file, "intermediate_size", FAMILIES[family].ffn_size, MODEL_MAX_FFN_SIZE);
-  config->vocab_size =
-      read_size(file, "vocab_size", FAMILIES[family].vocab_size, MODEL_MAX_VOCAB_SIZE);
+static void read_sizes(struct settings file, const struct family *family,
+                       struct model_config *config) {
+  config->layer_count = read_size(file, "num_hidden_layers", family->layer_count, MODEL_MAX_LAYERS);
+  config->hidden_size = read_size(file, "hidden_size", family->hidden_size, MODEL_MAX_HIDDEN_SIZE);
+  config->ffn_size = read_size(file, "intermediate_size", family->ffn_size, MODEL_MAX_FFN_SIZE);
+  config->vocab_size = read_size(file, "vocab_size", family->vocab_size, MODEL_MAX_VOCAB_SIZE);
   config->max_context =
-      read_size(file, "max_position_embeddings", FAMILIES[family].max_context, MODEL_MAX_CONTEXT);
+      read_size(file, "max_position_embeddings", family->max_context, MODEL_MAX_CONTEXT);
 }
 
-static void read_heads(struct settings file, enum family family, struct model_config *config) {
-  int heads = read_size(file, "num_attention_heads", DEFAULT_HEADS, MODEL_MAX_HEADS);
-  int kv_heads = settings_omit(file, "num_key_value_heads") ? FAMILIES[family].kv_head_count : 0;
+static void read_heads(struct settings file, const struct family *family,
+                       struct model_config *config) {
+  int heads = read_size(file, "num_attention_heads", family->head_count, MODEL_MAX_HEADS);
+  int kv_heads = settings_omit(file, "num_key_value_heads") ? family->kv_head_count : 0;
   kv_heads = read_size(file, "num_key_value_heads", kv_heads ? kv_heads : heads, MODEL_MAX_HEADS);
   if (heads % kv_heads)
     settings_refuse(file, "num_attention_heads (%d) is not a multiple of num_key_value_heads (%d)",
                     heads, kv_heads);
 
-  int size = FAMILIES[family].head_size ? FAMILIES[family].head_size : config->hidden_size / heads;
+  int size = family->head_size ? family->head_size : config->hidden_size / heads;
   size = read_size(file, "head_dim", size, MODEL_MAX_HEAD_SIZE);
   if (size < 2 || size > MODEL_MAX_HEAD_SIZE || size % 2)
     settings_refuse(file, "head_dim is %d, but must be even and from 2 to %d", size,
@@ -118,17 +71,17 @@ static void read_heads(struct settings file, enum family family, struct model_co
 }
 
 // A family ignores the switches that it does not have, as it does in transformers.
-static void read_layer(struct settings file, enum family family, struct model_config *config) {
+static void read_layer(struct settings file, const struct family *family,
+                       struct model_config *config) {
   const char *activation = settings_text(file, "hidden_act", "silu");
   if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
     settings_refuse(file, "hidden_act \"%s\" is not supported, only silu", activation);
   settings_refuse_null(file, "rms_norm_eps");
-  config->norm_epsilon = (float)settings_number(file, "rms_norm_eps", 1e-6, 0, 1);
-  config->out_bias =
-      (family == LLAMA || family == QWEN3) && settings_flag(file, "attention_bias", false);
-  config->qkv_bias = config->out_bias || family == QWEN2;
-  config->ffn_bias = family == LLAMA && settings_flag(file, "mlp_bias", false);
-  config->qk_norm = family == QWEN3;
+  config->norm_epsilon = (float)settings_number(file, "rms_norm_eps", family->norm_epsilon, 0, 1);
+  config->out_bias = family->reads_attention_bias && settings_flag(file, "attention_bias", false);
+  config->qkv_bias = config->out_bias || family->has_qkv_bias;
+  config->ffn_bias = family->reads_mlp_bias && settings_flag(file, "mlp_bias", false);
+  config->qk_norm = family->has_qk_norm;
 }
 
 static bool layer_is(const json_t *layer_types, int layer, const char *type) {
@@ -149,11 +102,13 @@ static int first_sliding_layer(struct settings file, const json_t *layer_types, 
   return first;
 }
 
-static void read_window(struct settings file, enum family family, struct model_config *config) {
-  if (family == LLAMA) return;
+static void read_window(struct settings file, const struct family *family,
+                        struct model_config *config) {
+  if (family->window_rule == WINDOW_NEVER) return;
   int window = 0, first_layer = 0;
-  if (family == MISTRAL || settings_flag(file, "use_sliding_window", false)) {
-    int fallback = settings_omit(file, "sliding_window") ? DEFAULT_WINDOW : 0;
+  if (family->window_rule == WINDOW_IN_ALL_LAYERS ||
+      settings_flag(file, "use_sliding_window", false)) {
+    int fallback = settings_omit(file, "sliding_window") ? family->window : 0;
     window = read_size(file, "sliding_window", fallback, INT_MAX);
   }
   const json_t *layer_types = settings_get(file, "layer_types");
@@ -161,7 +116,7 @@ static void read_window(struct settings file, enum family family, struct model_c
     first_layer = first_sliding_layer(file, layer_types, config->layer_count);
     if (first_layer < config->layer_count && !window)
       settings_refuse(file, "layer_types has sliding_attention, but the sliding window is off");
-  } else if (window && family != MISTRAL) {
+  } else if (window && family->window_rule == WINDOW_IN_LATER_LAYERS) {
     first_layer =
         settings_integer(file, "max_window_layers", DEFAULT_FIRST_WINDOW_LAYER, 0, INT_MAX);
   }
@@ -170,23 +125,34 @@ static void read_window(struct settings file, enum family family, struct model_c
   config->first_window_layer = first_layer;
 }
 
-static enum dtype read_dtype(struct settings file) {
-  const char *name = settings_text(file, "dtype", settings_text(file, "torch_dtype", "float32"));
+static const char *read_dtype_name(struct settings file, const char *fallback) {
+  return settings_text(file, "dtype", settings_text(file, "torch_dtype", fallback));
+}
+
+static enum dtype read_dtype(struct settings file, struct settings text) {
+  const char *name = read_dtype_name(file, read_dtype_name(text, "float32"));
   if (strcmp(name, "bfloat16") == 0) return DTYPE_BF16;
   return strcmp(name, "float16") == 0 ? DTYPE_F16 : DTYPE_F32;
 }
 
-static enum family read_model(struct settings file, struct model_config *config) {
-  refuse_unsupported(file);
-  enum family family = read_family(file);
-  read_sizes(file, family, config);
-  read_heads(file, family, config);
-  read_layer(file, family, config);
-  read_window(file, family, config);
-  rope_read(file, config);
-  config->dtype = read_dtype(file);
-  config->tied_embeddings = settings_flag(file, "tie_word_embeddings", false);
-  return family;
+// The family comes first, since no other remedy helps a model that is not of one of ours.
+static void read_model(struct settings file, const char *folder, struct model_config *config) {
+  struct settings text;
+  const struct family *family = family_read(file, &text);
+  config->is_nested = text.object != file.object;
+  refuse_unsupported(text);
+  if (config->is_nested) refuse_unsupported(file);
+  read_sizes(text, family, config);
+  read_heads(text, family, config);
+  read_layer(text, family, config);
+  read_window(text, family, config);
+  rope_read(text, family, config);
+  config->dtype = read_dtype(file, text);
+  const char *tie = "tie_word_embeddings";
+  config->tied_embeddings = settings_flag(file, tie, settings_flag(text, tie, false));
+  generation_read_config(text, folder, config->vocab_size, family->eos_id, &config->generation);
+  if (config->is_nested)
+    generation_read_config(file, folder, config->vocab_size, -1, &config->generation);
 }
 
 bool model_config_load(const char *folder, struct model_config *config, struct error *error) {
@@ -199,14 +165,12 @@ bool model_config_load(const char *folder, struct model_config *config, struct e
   *error = (struct error){0};
   struct settings file = {.fault = error};
 
+  if (!settings_open(folder, CONFIG_FILE, &file)) return false;
+  read_model(file, folder, config);
+  if (!settings_close(folder, CONFIG_FILE, file)) return false;
+
   if (!settings_open(folder, QUANTIZATION_FILE, &file)) return false;
   refuse_quantization(file, "quantization", "quant_algo");
-  if (!settings_close(folder, QUANTIZATION_FILE, file)) return false;
-
-  if (!settings_open(folder, CONFIG_FILE, &file)) return false;
-  enum family family = read_model(file, config);
-  int usual_eos_id = family == LLAMA || family == MISTRAL ? LLAMA_EOS_ID : -1;
-  generation_read_config(file, folder, config->vocab_size, usual_eos_id, &config->generation);
-  return settings_close(folder, CONFIG_FILE, file) &&
+  return settings_close(folder, QUANTIZATION_FILE, file) &&
          generation_load(folder, config->vocab_size, &config->generation, error);
 }

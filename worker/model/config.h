@@ -23,6 +23,8 @@ struct model_config {
   float norm_epsilon;
   enum dtype dtype; // As declared. Where there are weights, checkpoint_dtype decides.
   bool tied_embeddings;
+  bool has_fused_projections; // One tensor holds Q, K and V, and one gate and up.
+  bool is_nested;             // The text model of a multimodal checkpoint.
   bool qkv_bias, out_bias, ffn_bias;
   bool qk_norm; // An RMS norm over each query and key head, before RoPE.
 

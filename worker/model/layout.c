@@ -12,10 +12,11 @@
 static const struct {
   const char *pattern, *remedy;
 } OTHER_FORMATS[] = {
-    {"model-*-of-*.safetensors", "download " INDEX_FILE " too"},
+    {"*-of-*.safetensors", "that is a shard, and its index is missing: " INDEX_FILE},
     {"adapter_model.*", "merge the adapter into its base model"},
     {"consolidated*", "use the model's Hugging Face checkpoint"},
-    {"*.safetensors", "if that is the whole model, rename it " WEIGHTS_FILE},
+    {"*.safetensors", "if that is a shard, " INDEX_FILE " is missing; if it is the whole model, "
+                      "rename it " WEIGHTS_FILE},
     {"*model*.bin",
      "to convert it to safetensors, load it in transformers and call save_pretrained"},
     {"*.gguf", "GGUF is not supported, so use the model's safetensors checkpoint"},

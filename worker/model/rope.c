@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-static const double DEFAULT_THETA = 10000, MIN_THETA = 1.001, MAX_THETA = 1e30;
+static const double MIN_THETA = 1.001, MAX_THETA = 1e30;
 static const double MIN_FACTOR = 1e-6, MAX_FACTOR = 1e6;
 
 struct rope {
@@ -116,11 +116,11 @@ static double read_theta(struct settings settings, double fallback) {
 }
 
 // transformers 4 writes rope_scaling with the theta beside it; 5 writes rope_parameters around it.
-static struct rope find_parameters(struct settings file) {
+static struct rope find_parameters(struct settings file, const struct family *family) {
   struct settings older = settings_section(file, "rope_scaling");
   struct settings newer = settings_section(file, "rope_parameters");
   struct rope rope = {.file = file, .parameters = json_object_size(older.object) ? older : newer};
-  rope.theta = read_theta(rope.parameters, read_theta(file, DEFAULT_THETA));
+  rope.theta = read_theta(rope.parameters, read_theta(file, family->rope_theta));
   settings_refuse_null(settings_omit(rope.parameters, "rope_theta") ? file : rope.parameters,
                        "rope_theta");
   if (read_theta(newer, rope.theta) != rope.theta)
@@ -140,8 +140,8 @@ static void refuse_unsupported(const struct rope *rope) {
   }
 }
 
-void rope_read(struct settings file, struct model_config *config) {
-  struct rope rope = find_parameters(file);
+void rope_read(struct settings file, const struct family *family, struct model_config *config) {
+  struct rope rope = find_parameters(file, family);
   refuse_unsupported(&rope);
   for (int i = 0; i < config->head_size / 2; i++)
     config->rope_frequencies[i] = 1 / positions_per_radian(&rope, i, config->head_size);

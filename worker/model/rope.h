@@ -2,8 +2,8 @@
 #pragma once
 
 #include "worker/model/config.h"
-#include "worker/model/settings.h"
+#include "worker/model/family.h"
 
 // Given head_size and max_context, fills in rope_frequencies and rope_scale. Linear and YaRN
 // scaling also raise max_context to the length that they stretch the model to.
-void rope_read(struct settings file, struct model_config *config);
+void rope_read(struct settings file, const struct family *family, struct model_config *config);

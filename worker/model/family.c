@@ -1,0 +1,85 @@
+#include "worker/model/family.h"
+
+#include <strings.h>
+
+#include "worker/base/array.h"
+#include "worker/base/numbers.h"
+
+// clang-format off
+static const struct family FAMILIES[] = {
+    {"llama", "LlamaForCausalLM",
+     .layer_count = 32, .hidden_size = 4096, .ffn_size = 11008, .vocab_size = 32000,
+     .max_context = 2048, .head_count = 32, .eos_id = 2, .norm_epsilon = 1e-6, .rope_theta = 1e4,
+     .reads_attention_bias = true, .reads_mlp_bias = true},
+    {"mistral", "MistralForCausalLM",
+     .layer_count = 32, .hidden_size = 4096, .ffn_size = 14336, .vocab_size = 32000,
+     .max_context = 131072, .head_count = 32, .kv_head_count = 8, .window = 4096, .eos_id = 2,
+     .norm_epsilon = 1e-6, .rope_theta = 1e4,
+     .window_rule = WINDOW_IN_ALL_LAYERS},
+    {"qwen2", "Qwen2ForCausalLM",
+     .layer_count = 32, .hidden_size = 4096, .ffn_size = 22016, .vocab_size = 151936,
+     .max_context = 32768, .head_count = 32, .kv_head_count = 32, .window = 4096, .eos_id = -1,
+     .norm_epsilon = 1e-6, .rope_theta = 1e4,
+     .window_rule = WINDOW_IN_LATER_LAYERS, .has_qkv_bias = true},
+    {"qwen3", "Qwen3ForCausalLM",
+     .layer_count = 32, .hidden_size = 4096, .ffn_size = 22016, .vocab_size = 151936,
+     .max_context = 32768, .head_count = 32, .kv_head_count = 32, .head_size = 128, .window = 4096,
+     .eos_id = -1, .norm_epsilon = 1e-6, .rope_theta = 1e4,
+     .window_rule = WINDOW_IN_LATER_LAYERS, .reads_attention_bias = true, .has_qk_norm = true},
+};
+// clang-format on
+
+// Multimodal models that, given text alone, run nothing but the model in their text_config.
+static const struct {
+  const char *model_type, *architecture, *usual_text_type;
+} NESTS[] = {
+    {"mistral3", "Mistral3ForConditionalGeneration", "mistral"},
+    {"llava", "LlavaForConditionalGeneration", "llama"},
+};
+
+// A classifier or an encoder has its family's model_type too, but does not predict tokens.
+static void check_architecture(struct settings file, const char *expected) {
+  static const char WRAPPER[] = "FSDP"; // FSDP renames the class of the model that it shards.
+  const json_t *names = settings_get(file, "architectures");
+  const char *name = NULL;
+  for (size_t i = 0; i < json_array_size(names); i++) {
+    name = plain_string(json_array_get(names, i));
+    if (name && strncmp(name, WRAPPER, strlen(WRAPPER)) == 0) name += strlen(WRAPPER);
+    if (name && strcasecmp(name, expected) == 0) return;
+  }
+  if (name) settings_refuse(file, "architecture %s is not supported, only %s", name, expected);
+}
+
+static const struct family *find_family(struct settings file, const char *model_type) {
+  struct bytes known = {0};
+  const struct family *found = NULL;
+  for (const struct family *family = FAMILIES; family < FAMILIES + COUNT_OF(FAMILIES); family++) {
+    if (strcmp(model_type, family->model_type) == 0) found = family;
+    if (known.count) array_append(&known, ", ", 2);
+    array_append(&known, family->model_type, strlen(family->model_type));
+  }
+  if (!found)
+    settings_refuse(file, "model_type \"%s\" is not supported, only %.*s", model_type,
+                    (int)known.count, known.items);
+  array_free(&known);
+  return found ? found : FAMILIES;
+}
+
+const struct family *family_read(struct settings file, struct settings *text) {
+  *text = file;
+  const char *model_type = settings_text(file, "model_type", NULL);
+  if (!model_type) {
+    settings_refuse(file, "model_type is missing; is this a Hugging Face checkpoint?");
+    return FAMILIES;
+  }
+  for (size_t i = 0; i < COUNT_OF(NESTS); i++) {
+    if (strcmp(model_type, NESTS[i].model_type) != 0) continue;
+    check_architecture(file, NESTS[i].architecture);
+    *text = settings_section(file, "text_config");
+    if (!text->object) settings_refuse(file, "text_config is missing");
+    return find_family(file, settings_text(*text, "model_type", NESTS[i].usual_text_type));
+  }
+  const struct family *family = find_family(file, model_type);
+  check_architecture(file, family->architecture);
+  return family;
+}
