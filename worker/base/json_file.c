@@ -2,6 +2,7 @@
 
 #include "worker/base/file.h"
 #include "worker/base/numbers.h"
+#include "worker/base/utf8.h"
 
 static bool starts_with(const char *text, size_t size, const char *prefix) {
   return size >= strlen(prefix) && memcmp(text, prefix, strlen(prefix)) == 0;
@@ -52,6 +53,8 @@ json_t *json_file_parse(const char *text, size_t size, struct error *error) {
   if (json_is_object(root)) return root;
   if (root)
     error_input(error, "is not a JSON object");
+  else if (utf8_valid_bytes(text, size) < size || (size > 0 && memchr(text, '\0', size)))
+    error_input(error, "is not UTF-8 text; save it in that encoding");
   else
     error_input(error, "invalid JSON at line %d, column %d: %s", why.line, why.column, why.text);
   json_decref(root);

@@ -9,6 +9,10 @@ struct text_loading {
   struct error error;
 };
 
+static bool needs_text(const struct group *group) {
+  return group->team.rank == 0 && !group->team.options.needs_no_text;
+}
+
 static bool load_chat(struct group *group, struct error *error) {
   const struct group_options *options = &group->team.options;
   group->chat_template = chat_template_load(group->folder, options->chat_template_path, error);
@@ -25,7 +29,7 @@ static void *load_tokenizer(void *argument) {
   struct group *group = loading->group;
   const struct group_options *options = &group->team.options;
   bool may_lack = options->random_weights && !file_exists(group->folder, "tokenizer.json");
-  if (group->team.rank != 0 || options->needs_no_text) return NULL;
+  if (!needs_text(group)) return NULL;
   if (!may_lack) group->tokenizer = tokenizer_load(group->folder, &loading->error);
   loading->has_failed = (!may_lack && !group->tokenizer) || !load_chat(group, &loading->error);
   return NULL;
@@ -37,5 +41,8 @@ bool group_place_and_load_text(struct group *group, struct error *error) {
   bool placed = team_place(&group->team, error);
   pthread_join(thread, NULL);
   if (placed && loading.has_failed) *error = loading.error;
+  if (placed && !loading.has_failed && needs_text(group))
+    generation_add_rules(group->folder, group->tokenizer ? tokenizer_eos_id(group->tokenizer) : -1,
+                         &group->config);
   return placed && group_agree(group, !loading.has_failed, error);
 }

@@ -1,10 +1,13 @@
 #include "worker/serve/choices.h"
 
+#include "worker/base/numbers.h"
+
 enum outcome choices_make(struct choices *choices, const struct service *service,
                           struct generate_params *params, const struct sink *sink,
                           struct error *error) {
   enum outcome outcome = params_tokenize(service, params, error);
   if (outcome != OUTCOME_OK) return outcome;
+  params_add_checkpoint_stops(service, params);
   *choices = (struct choices){.items = NEW(struct completion *, params->choice_count),
                               .count = params->choice_count,
                               .stops = stop_automaton_create(&params->stops)};
@@ -20,7 +23,10 @@ enum outcome choices_make(struct choices *choices, const struct service *service
       own = first =
           detokenizer_create(service->tokenizer, request->prompt.items, request->prompt.count,
                              params->text_kind == TEXT_WITH_SPECIAL_TOKENS);
-    choices->items[i] = completion_create(request, own, choices->stops);
+    struct transcript_options text = {.stops = choices->stops,
+                                      .exempt_tokens = MAX(request->min_tokens - 1, 0),
+                                      .stops_see_special_tokens = params->stops_see_special_tokens};
+    choices->items[i] = completion_create(request, own ? transcript_create(own, text) : NULL);
   }
   return OUTCOME_OK;
 }

@@ -4,30 +4,25 @@
 
 struct completion {
   struct request *request;
-  struct detokenizer *detokenizer; // NULL if there is no text.
-  struct stop_filter stop_filter;
+  struct transcript *transcript; // NULL if there is no text.
 
   struct request_output pending;
   size_t taken_scores, taken_tokens; // Of `pending`.
   int token_count;                   // In all.
 
-  struct bytes piece, text; // Of the latest token, and of the latest part.
+  struct bytes text; // Of the latest part.
 };
 
-struct completion *completion_create(struct request *request, struct detokenizer *detokenizer,
-                                     const struct stop_automaton *stops) {
+struct completion *completion_create(struct request *request, struct transcript *transcript) {
   struct completion *completion = NEW(struct completion, 1);
-  *completion = (struct completion){
-      .request = request, .detokenizer = detokenizer, .stop_filter = {.automaton = stops}};
-  if (detokenizer) detokenizer_watch(detokenizer, &completion->stop_filter);
+  *completion = (struct completion){.request = request, .transcript = transcript};
   return completion;
 }
 
 void completion_free(struct completion *completion) {
   request_abandon(completion->request);
-  detokenizer_free(completion->detokenizer);
+  transcript_free(completion->transcript);
   request_output_free(&completion->pending);
-  array_free(&completion->piece);
   array_free(&completion->text);
   free(completion);
 }
@@ -36,29 +31,16 @@ struct request *completion_request(const struct completion *completion) {
   return completion->request;
 }
 
-static void filter_piece(struct completion *completion, struct part *part) {
-  const struct bytes *piece = &completion->piece;
-  if (!stop_filter_push(&completion->stop_filter, piece->items, piece->count, &completion->text))
-    return;
-  part->end = REQUEST_STOP_TOKEN;
-  part->matched_stop = stop_filter_match(&completion->stop_filter, &part->matched_stop_bytes);
-}
-
 // Adds the text of a token, or with NO_TOKEN what is held back at the end.
 static void add_text(struct completion *completion, int32_t id, struct part *part) {
+  struct transcript *transcript = completion->transcript;
   // With no token, all that could be held back is the prompt's own unfinished character.
-  if (!completion->detokenizer || completion->token_count == 0) return;
-  struct bytes *piece = &completion->piece;
-  piece->count = 0;
-  if (id == NO_TOKEN)
-    detokenizer_flush(completion->detokenizer, piece);
-  else
-    detokenizer_push(completion->detokenizer, id, piece);
-  if (completion->token_count < completion->request->min_tokens)
-    array_append(&completion->text, piece->items, piece->count);
-  else
-    filter_piece(completion, part);
-  if (id == NO_TOKEN) stop_filter_flush(&completion->stop_filter, &completion->text);
+  if (!transcript || completion->token_count == 0) return;
+  bool has_matched = id == NO_TOKEN ? transcript_finish(transcript, &completion->text)
+                                    : transcript_push(transcript, id, &completion->text);
+  if (!has_matched) return;
+  part->end = REQUEST_STOP_TOKEN;
+  part->matched_stop = transcript_match(transcript, &part->matched_stop_bytes);
 }
 
 static void take_scores(struct completion *completion, struct part *part) {

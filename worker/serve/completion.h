@@ -2,13 +2,12 @@
 #pragma once
 
 #include "worker/serve/sink.h"
-#include "worker/text/detokenizer.h"
+#include "worker/text/transcript.h"
 
 struct completion;
 
-// Takes over `request`, and `detokenizer`, which is NULL for no text. `stops` must outlive it.
-struct completion *completion_create(struct request *request, struct detokenizer *detokenizer,
-                                     const struct stop_automaton *stops);
+// Takes over `request`, and `transcript`, which is NULL for no text.
+struct completion *completion_create(struct request *request, struct transcript *transcript);
 void completion_free(struct completion *completion);
 
 struct request *completion_request(const struct completion *completion);

@@ -18,6 +18,7 @@ struct generate_params params_defaults(const struct service *service) {
                                                .top_p = defaults->top_p,
                                                .min_p = defaults->min_p,
                                                .seed = random_fresh()},
+                                  .stops_see_special_tokens = true,
                                   .text_kind = TEXT_PLAIN};
 }
 
@@ -255,6 +256,13 @@ enum outcome params_tokenize(const struct service *service, struct generate_para
   return check_ids(service, params, "text", error);
 }
 
+void params_add_checkpoint_stops(const struct service *service, struct generate_params *params) {
+  if (params->ignores_eos) return;
+  const struct generation_settings *generation = &service->config->generation;
+  for (int i = 0; i < generation->stop_count; i++)
+    stop_strings_add(&params->stops, generation->stops[i], strlen(generation->stops[i]));
+}
+
 void params_fill_request(const struct service *service, const struct generate_params *params,
                          size_t choice, struct request *request) {
   const struct model_config *config = service->config;
@@ -270,6 +278,9 @@ void params_fill_request(const struct service *service, const struct generate_pa
   sampling->alternative_count = (int)params->top_logprobs;
   if (sampling->top_k < 0 || sampling->top_k >= config->vocab_size) sampling->top_k = 0;
   array_append(&request->biases, params->biases.items, params->biases.count);
+  // Of two biases for one id the later holds, so a request cannot lift a ban.
+  for (int i = 0; i < config->generation.banned_count && request->max_tokens > 0; i++)
+    array_push(&request->biases, (struct token_bias){config->generation.banned_ids[i], -INFINITY});
 
   array_append(&request->stop_ids, params->stop_ids.items, params->stop_ids.count);
   for (int i = 0; i < config->generation.eos_count && !params->ignores_eos; i++)

@@ -47,6 +47,7 @@ struct generate_params {
   struct ARRAY_OF(struct token_bias) biases;
 
   struct stop_strings stops;
+  bool stops_see_special_tokens; // Even where the text leaves them out.
   struct token_ids stop_ids;
   bool ignores_eos;
   enum text_kind text_kind;
@@ -78,6 +79,9 @@ enum outcome params_check(const struct service *service, const struct generate_p
 enum outcome params_tokenize(const struct service *service, struct generate_params *params,
                              struct error *error);
 
-// After both: fills in the fresh `request` of one choice.
+// Adds the checkpoint's stop strings, which count as its end ids do.
+void params_add_checkpoint_stops(const struct service *service, struct generate_params *params);
+
+// After both checks: fills in the fresh `request` of one choice.
 void params_fill_request(const struct service *service, const struct generate_params *params,
                          size_t choice, struct request *request);

@@ -2,6 +2,7 @@ PUBLIC_HEADERS = [
     "detokenizer.h",
     "stop_filter.h",
     "tokenizer.h",
+    "transcript.h",
 ]
 
 cc_library(

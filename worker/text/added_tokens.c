@@ -2,7 +2,9 @@
 
 #include <utf8proc.h>
 
+#include "worker/base/log.h"
 #include "worker/base/numbers.h"
+#include "worker/text/tokenizer_config.h"
 
 struct reader {
   struct added_tokens *tokens;
@@ -72,10 +74,15 @@ static bool read_listed(struct reader *reader, const json_t *root, struct error 
   return true;
 }
 
-static bool is_known(struct reader *reader, const json_t *json) {
-  struct span content = component_text(json_object_get(json, "content"));
-  return content.size <= TOKENIZER_MAX_ADDED_TOKEN_BYTES &&
-         enter(&reader->seen, content)->id != NO_TOKEN;
+// The id of an added token that has been read, or NO_TOKEN.
+static int32_t known_id(struct reader *reader, const json_t *json) {
+  struct span content = tokenizer_config_token_text(json);
+  if (content.size > TOKENIZER_MAX_ADDED_TOKEN_BYTES) return NO_TOKEN;
+  return enter(&reader->seen, content)->id;
+}
+
+static bool read_if_new(struct reader *reader, const json_t *json, struct error *error) {
+  return known_id(reader, json) != NO_TOKEN || read_token(reader, json, error);
 }
 
 // Numbers in decimal.
@@ -93,11 +100,23 @@ static bool read_configured(struct reader *reader, const json_t *config, struct 
   bool ok = true;
   for (size_t i = 0; ok && i < keys.count; i++) {
     json = json_object_get(by_id, keys.items[i]);
-    ok = is_known(reader, json) || read_token(reader, json, error) ||
+    ok = read_if_new(reader, json, error) ||
          error_prefix(error, "added token %.16s of " TOKENIZER_CONFIG_FILE, keys.items[i]);
   }
   array_free(&keys);
   return ok;
+}
+
+static void read_named(struct reader *reader, const json_t *config) {
+  json_t *list = tokenizer_config_special_tokens(config);
+  struct error error;
+  bool ok = true;
+  for (size_t i = 0; ok && i < json_array_size(list); i++)
+    ok = read_if_new(reader, json_array_get(list, i), &error);
+  if (!ok)
+    log_warning(TOKENIZER_CONFIG_FILE ": not all special tokens are applied: %s", error.message);
+  json_decref(list);
+  reader->tokens->eos_id = known_id(reader, json_object_get(config, "eos_token"));
 }
 
 bool added_tokens_read(struct added_tokens *tokens, const json_t *root, const json_t *config,
@@ -108,6 +127,7 @@ bool added_tokens_read(struct added_tokens *tokens, const json_t *root, const js
                           .vocabulary = vocabulary,
                           .next_id = (int32_t)vocabulary->model_token_count};
   bool ok = read_listed(&reader, root, error) && read_configured(&reader, config, error);
+  if (ok) read_named(&reader, config);
   free_set(&reader.seen);
   array_free(&reader.normal_form);
   return ok;

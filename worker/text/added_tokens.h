@@ -5,8 +5,6 @@
 #include "worker/text/trie.h"
 #include "worker/text/vocabulary.h"
 
-#define TOKENIZER_CONFIG_FILE "tokenizer_config.json"
-
 struct added_token {
   int32_t id;
   bool single_word;    // It does not count as part of a longer word.
@@ -21,10 +19,11 @@ struct added_token_set {
 struct added_tokens {
   struct added_token_set raw;        // Looked for in the text as given,
   struct added_token_set normalized; // and these in the normal form of what lies between those.
+  int32_t eos_id;                    // Of the config's "eos_token", or NO_TOKEN.
 };
 
 // Fills in zeroed sets, which must be freed even after an error, and enters the tokens' texts in
-// `vocabulary`. `config` is TOKENIZER_CONFIG_FILE, which may list tokens that `root` lacks.
+// `vocabulary`. `config` is tokenizer_config.json, which may list or name tokens that `root` lacks.
 bool added_tokens_read(struct added_tokens *tokens, const json_t *root, const json_t *config,
                        const struct normalizer *normalizer, struct vocabulary *vocabulary,
                        struct error *error);

@@ -34,7 +34,7 @@ static void emit(struct detokenizer *detokenizer, struct span characters, struct
   span_append(text, characters);
 }
 
-static void emit_run(struct detokenizer *detokenizer, struct bytes *text) {
+void detokenizer_release(struct detokenizer *detokenizer, struct bytes *text) {
   if (detokenizer->run.count > 0) emit(detokenizer, span_of(&detokenizer->run), text);
   detokenizer->run.count = 0;
 }
@@ -47,7 +47,7 @@ static void finish_character(struct detokenizer *detokenizer, struct bytes *text
   if (!detokenizer->decoder->byte_fallback ||
       (detokenizer->watched &&
        stop_filter_foresee(detokenizer->watched, run->items, run->count, seen_bytes)))
-    emit_run(detokenizer, text);
+    detokenizer_release(detokenizer, text);
 }
 
 // Byte fallback gives a U+FFFD for each byte of the run, byte level one for the character.
@@ -123,6 +123,16 @@ void detokenizer_push(struct detokenizer *detokenizer, int32_t id, struct bytes 
   }
 }
 
+const char *detokenizer_hidden_spelling(const struct detokenizer *detokenizer, int32_t id,
+                                        size_t *size) {
+  struct span token;
+  if (vocabulary_text(detokenizer->vocabulary, id, detokenizer->keep_special, &token) ||
+      !vocabulary_text(detokenizer->vocabulary, id, true, &token))
+    return NULL;
+  *size = token.size;
+  return token.start;
+}
+
 void detokenizer_spell(const struct tokenizer *tokenizer, int32_t id, bool keep_special,
                        struct bytes *bytes) {
   const struct decoder *decoder = &tokenizer->decoder;
@@ -142,7 +152,7 @@ void detokenizer_spell(const struct tokenizer *tokenizer, int32_t id, bool keep_
 
 void detokenizer_flush(struct detokenizer *detokenizer, struct bytes *text) {
   if (detokenizer->unfinished_size > 0) abandon_character(detokenizer, text);
-  emit_run(detokenizer, text);
+  detokenizer_release(detokenizer, text);
   detokenizer->in_broken_run = false;
 }
 
@@ -160,7 +170,7 @@ struct detokenizer *detokenizer_create(const struct tokenizer *tokenizer, const 
     dropped.count = 0;
     detokenizer_push(detokenizer, prompt[i], &dropped);
   }
-  emit_run(detokenizer, &dropped);
+  detokenizer_release(detokenizer, &dropped);
   array_free(&dropped);
   return detokenizer;
 }

@@ -21,6 +21,13 @@ void detokenizer_watch(struct detokenizer *detokenizer, struct stop_filter *filt
 // Appends to `text` the characters that no later token can change.
 void detokenizer_push(struct detokenizer *detokenizer, int32_t id, struct bytes *text);
 
+// Appends the whole characters that are held back, which later tokens then leave as they are.
+void detokenizer_release(struct detokenizer *detokenizer, struct bytes *text);
+
+// The spelling of a special token that this text leaves out. NULL for any other id.
+const char *detokenizer_hidden_spelling(const struct detokenizer *detokenizer, int32_t id,
+                                        size_t *size);
+
 // Appends the bytes that one token stands for in the middle of a text. They need not be UTF-8.
 void detokenizer_spell(const struct tokenizer *tokenizer, int32_t id, bool keep_special,
                        struct bytes *bytes);

@@ -4,6 +4,8 @@
 #include "worker/base/numbers.h"
 #include "worker/text/trie.h"
 
+static const char SEPARATOR = '\xff'; // It is no part of UTF-8.
+
 // One for each node of the trie: a prefix of some stop string.
 struct prefix {
   uint32_t offset, size; // Its text, within `stops`.
@@ -12,7 +14,7 @@ struct prefix {
 };
 
 struct stop_automaton {
-  struct bytes stops;
+  struct bytes stops; // Each is followed by SEPARATOR.
   struct trie trie;
   struct ARRAY_OF(struct prefix) prefixes;
 };
@@ -37,6 +39,7 @@ static void add_stop(struct stop_automaton *automaton, const char *stop, size_t 
   ASSERT(size > 0 && automaton->stops.count + size < UINT32_MAX);
   uint32_t offset = (uint32_t)automaton->stops.count, node = TRIE_ROOT;
   array_append(&automaton->stops, stop, size);
+  array_push(&automaton->stops, SEPARATOR);
   for (uint32_t i = 0; i < size; i++) {
     node = trie_extend(&automaton->trie, node, stop[i]);
     if (node == automaton->prefixes.count)
@@ -76,7 +79,7 @@ size_t stop_automaton_bytes(const struct stop_strings *stops) {
 
 struct stop_automaton *stop_automaton_create(const struct stop_strings *stops) {
   struct stop_automaton *automaton = NEW(struct stop_automaton, 1);
-  array_reserve(&automaton->stops, stops->text.count);
+  array_reserve(&automaton->stops, stops->text.count + stops->ends.count);
   array_reserve(&automaton->trie, 1 + stops->text.count);
   array_reserve(&automaton->prefixes, 1 + stops->text.count);
   array_push(&automaton->prefixes, (struct prefix){0});
@@ -94,6 +97,14 @@ void stop_automaton_free(struct stop_automaton *automaton) {
   array_free(&automaton->trie);
   array_free(&automaton->prefixes);
   free(automaton);
+}
+
+bool stop_automaton_is_empty(const struct stop_automaton *automaton) {
+  return automaton->stops.count == 0;
+}
+
+bool stop_automaton_spells(const struct stop_automaton *automaton, const char *text, size_t size) {
+  return size > 0 && memmem(automaton->stops.items, automaton->stops.count, text, size);
 }
 
 static void release_held(const struct stop_filter *filter, size_t size, struct bytes *released) {

@@ -19,6 +19,9 @@ struct stop_automaton;
 // Copies the strings, each of which is valid UTF-8 and not empty.
 struct stop_automaton *stop_automaton_create(const struct stop_strings *stops);
 void stop_automaton_free(struct stop_automaton *automaton);
+bool stop_automaton_is_empty(const struct stop_automaton *automaton);
+// Whether `text`, which is valid UTF-8, is part of one of the strings.
+bool stop_automaton_spells(const struct stop_automaton *automaton, const char *text, size_t size);
 // What one for these strings takes, beyond a small constant.
 size_t stop_automaton_bytes(const struct stop_strings *stops);
 

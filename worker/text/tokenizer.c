@@ -5,6 +5,8 @@
 #include "worker/base/file.h"
 #include "worker/base/json_file.h"
 #include "worker/base/utf8.h"
+#include "worker/text/config_warnings.h"
+#include "worker/text/tokenizer_config.h"
 #include "worker/text/tokenizer_parts.h"
 
 #define CONVERT_COMMAND                                                                            \
@@ -24,11 +26,6 @@ static json_t *read_file(const char *folder, struct error *error) {
   return NULL;
 }
 
-static json_t *read_config(const char *folder, struct error *error) {
-  if (!file_exists(folder, TOKENIZER_CONFIG_FILE)) return json_object();
-  return json_file_read(folder, TOKENIZER_CONFIG_FILE, TOKENIZER_MAX_FILE_BYTES, error);
-}
-
 static bool read_parts(struct tokenizer *tokenizer, const json_t *root, const json_t *config,
                        struct error *error) {
   return bpe_read(&tokenizer->model, root, error) &&
@@ -42,10 +39,11 @@ static bool read_parts(struct tokenizer *tokenizer, const json_t *root, const js
 
 struct tokenizer *tokenizer_load(const char *folder, struct error *error) {
   json_t *root = read_file(folder, error);
-  json_t *config = root ? read_config(folder, error) : NULL;
+  json_t *config = root ? tokenizer_config_read(folder, error) : NULL;
   struct tokenizer *tokenizer = NEW(struct tokenizer, 1);
   bool ok = config && (read_parts(tokenizer, root, config, error) ||
                        error_prefix(error, "%s/tokenizer.json", folder));
+  if (ok) config_warnings_log(tokenizer, root, config);
   json_decref(root);
   json_decref(config);
   if (ok) return tokenizer;
@@ -136,6 +134,10 @@ bool tokenizer_encode_up_to(const struct tokenizer *tokenizer, const char *text,
 bool tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_t size,
                       bool add_special_tokens, struct token_ids *ids, struct error *error) {
   return tokenizer_encode_up_to(tokenizer, text, size, add_special_tokens, SIZE_MAX, ids, error);
+}
+
+int32_t tokenizer_eos_id(const struct tokenizer *tokenizer) {
+  return tokenizer->added_tokens.eos_id;
 }
 
 size_t tokenizer_longest_token_bytes(const struct tokenizer *tokenizer) {

@@ -22,5 +22,8 @@ bool tokenizer_encode_up_to(const struct tokenizer *tokenizer, const char *text,
                             bool add_special_tokens, size_t max_count, struct token_ids *ids,
                             struct error *error);
 
+// The id of the "eos_token" that the files name, or NO_TOKEN.
+int32_t tokenizer_eos_id(const struct tokenizer *tokenizer);
+
 // As the vocabulary spells it, which is no shorter than the text that it stands for.
 size_t tokenizer_longest_token_bytes(const struct tokenizer *tokenizer);

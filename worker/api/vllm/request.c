@@ -2,7 +2,7 @@
 
 #include "worker/base/numbers.h"
 
-enum { TRUNCATE_TO_FIT = -1 };
+enum { TRUNCATE_TO_FIT = -1, NO_SEED = -1 };
 
 static const Vllm__Grpc__Engine__SamplingParams *
 parameters_of(const Vllm__Grpc__Engine__GenerateRequest *message) {
@@ -94,7 +94,8 @@ static bool read_sampling(const Vllm__Grpc__Engine__SamplingParams *from,
       .top_k = (int32_t)MIN(from->top_k, INT32_MAX),
       .top_p = from->top_p == 0 ? 1 : from->top_p,
       .min_p = from->min_p,
-      .seed = from->seed_choice_case ? (uint64_t)from->seed : params->sampling.seed};
+      .seed = params->sampling.seed};
+  if (from->seed_choice_case && from->seed != NO_SEED) params->sampling.seed = (uint64_t)from->seed;
   for (size_t i = 0; i < from->n_logit_bias; i++) {
     struct token_bias entry = {from->logit_bias[i]->key, from->logit_bias[i]->value};
     if (entry.id < 0) return error_input(error, "logit_bias: token id %d is negative", entry.id);
@@ -103,14 +104,17 @@ static bool read_sampling(const Vllm__Grpc__Engine__SamplingParams *from,
   return true;
 }
 
-static void read_stops(const Vllm__Grpc__Engine__SamplingParams *from,
+static void read_stops(const struct service *service,
+                       const Vllm__Grpc__Engine__SamplingParams *from,
                        struct generate_params *params) {
   for (size_t i = 0; i < from->n_stop; i++)
     stop_strings_add(&params->stops, (const char *)from->stop[i].data, from->stop[i].len);
   array_append(&params->stop_ids, from->stop_token_ids, from->n_stop_token_ids);
   params->ignores_eos = from->ignore_eos;
   params->text_kind = from->skip_special_tokens ? TEXT_PLAIN : TEXT_WITH_SPECIAL_TOKENS;
-  if (!from->n_stop) params->text_kind = TEXT_NONE; // Replies hold no text.
+  params->stops_see_special_tokens = false;
+  // Replies hold no text.
+  if (!from->n_stop && !service->config->generation.stop_count) params->text_kind = TEXT_NONE;
 }
 
 static bool check_rank(int32_t rank, struct error *error) {
@@ -137,7 +141,7 @@ enum outcome vllm_request_read(const struct service *service,
                                .stop_ids = from->n_stop_token_ids};
   enum outcome outcome = params_check_counts(service, params, counts, error);
   if (outcome != OUTCOME_OK) return outcome;
-  read_stops(from, params);
+  read_stops(service, from, params);
   bool is_valid = read_sampling(from, params, error) && read_prompt(message, params, error);
   return is_valid ? OUTCOME_OK : OUTCOME_INVALID;
 }
