@@ -56,7 +56,8 @@ def test_every_field_of_a_request_is_an_option():
     messages = message_class("GenerateRequest"), message_class("Sampling")
     fields = {name for message in messages for name in message.DESCRIPTOR.fields_by_name}
     prompts = {"text", "tokens", "chat"}
-    assert fields - set(Options.__annotations__) == {*prompts, "sampling", "score_only"}
+    nested = {"sampling", "structured_outputs"}
+    assert fields - set(Options.__annotations__) == {*prompts, *nested, "score_only"}
 
 
 @pytest.mark.parametrize("prompt", ["the thing é", [4, 5], np.array([4, 5])], ids=str)
