@@ -3,6 +3,7 @@
 LOCKSTEP_TOKENIZER_STRINGS sets the number of random strings for each tokenizer.
 """
 
+import itertools
 import json
 import lzma
 import os
@@ -12,7 +13,7 @@ import time
 from pathlib import Path
 
 import pytest
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, decoders, models
 from tokenizers import normalizers as norm
 
 from tests.support.texts import SMALL, random_texts, train
@@ -159,6 +160,41 @@ def test_decoding_of_random_ids(load, name):
     ]
     for request, text in zip(requests, pair.streamed_texts(requests), strict=True):
         assert text == pair.library_text(**request), request
+
+
+STEPS = {
+    "bytes": decoders.ByteFallback(),
+    "level": decoders.ByteLevel(),
+    "fuse": decoders.Fuse(),
+    "strip": decoders.Strip(" ", left=1),
+    "replace": decoders.Replace("▁", " "),
+    "metaspace": decoders.Metaspace(),
+    "never": decoders.Metaspace(prepend_scheme="never"),
+}
+
+
+@pytest.mark.parametrize(
+    "order",
+    [
+        "bytes metaspace",
+        "metaspace bytes",
+        "bytes never fuse strip",
+        "bytes replace fuse strip",
+        "bytes fuse replace strip",
+        "bytes fuse metaspace",
+        "level replace",
+    ],
+)
+def test_marks_are_replaced_at_any_step_of_a_decoder(order, tmp_path):
+    words = ["▁a", "b▁", "▁▁", "c"]
+    spellings = ["<0xE2>", "<0x96>", "<0x81>", "<0x20>", "â", "ĸ", "ģ"]
+    tokenizer = Tokenizer(models.BPE({token: i for i, token in enumerate(words + spellings)}, []))
+    tokenizer.decoder = decoders.Sequence([STEPS[step] for step in order.split()])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    parts = [[0], [1], [2], [3], [4], [7], [4, 5, 6], [8, 9, 10]]  # The last two spell the mark.
+    texts = [sum(chosen, []) for chosen in itertools.product(parts, repeat=3)]
+    streamed = Pair(tmp_path).streamed_texts({"ids": ids} for ids in texts)
+    assert streamed == tokenizer.decode_batch(texts)
 
 
 MEGABYTE = 1 << 20

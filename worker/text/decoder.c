@@ -1,6 +1,6 @@
 #include "worker/text/decoder.h"
 
-enum stage { STARTED, REPLACED, BYTES_READ, FUSED, STRIPPED };
+enum stage { STARTED, BYTES_READ, FUSED, STRIPPED };
 
 struct reader {
   struct decoder *decoder;
@@ -23,6 +23,21 @@ static bool read_metaspace(struct decoder *decoder, const json_t *json, struct e
   return component_character(json, "replacement", &decoder->mark, error);
 }
 
+static bool read_marks(struct reader *reader, const json_t *json, struct error *error) {
+  static const enum mark_scope SCOPES[] = {
+      [STARTED] = MARKS_IN_TOKENS, [BYTES_READ] = MARKS_IN_RUNS, [FUSED] = MARKS_IN_TEXT};
+  struct decoder *decoder = reader->decoder;
+  if (decoder->mark.size > 0)
+    return error_input(error, "only one Replace or Metaspace is supported");
+  if (!advance(reader, FUSED, reader->stage, error)) return false;
+  decoder->mark_scope = SCOPES[reader->stage];
+  if (component_has(json, "type", "Metaspace")) return read_metaspace(decoder, json, error);
+  if (!component_replacement(json, &decoder->mark, &decoder->space, error)) return false;
+  return reader->stage != FUSED ||
+         decoder->mark.size == span_character_bytes(*decoder->mark.text) ||
+         error_input(error, "only supported for one character once the tokens are fused");
+}
+
 static bool read_strip(struct reader *reader, const json_t *json, struct error *error) {
   if (reader->stage != FUSED) return error_input(error, "only supported right after Fuse");
   reader->stage = STRIPPED;
@@ -36,18 +51,15 @@ static bool read_strip(struct reader *reader, const json_t *json, struct error *
 static bool read_step(void *component, const json_t *json, struct error *error) {
   struct reader *reader = component;
   struct decoder *decoder = reader->decoder;
-  if (component_has(json, "type", "Replace"))
-    return advance(reader, STARTED, REPLACED, error) &&
-           component_replacement(json, &decoder->mark, &decoder->space, error);
-  if (component_has(json, "type", "Metaspace"))
-    return advance(reader, STARTED, REPLACED, error) && read_metaspace(decoder, json, error);
+  if (component_has(json, "type", "Replace") || component_has(json, "type", "Metaspace"))
+    return read_marks(reader, json, error);
   if (component_has(json, "type", "ByteFallback")) {
     decoder->byte_fallback = true;
-    return advance(reader, REPLACED, BYTES_READ, error);
+    return advance(reader, STARTED, BYTES_READ, error);
   }
   if (component_has(json, "type", "ByteLevel")) {
     decoder->byte_level = true;
-    return advance(reader, REPLACED, FUSED, error);
+    return advance(reader, STARTED, FUSED, error);
   }
   if (component_has(json, "type", "Fuse")) return advance(reader, FUSED, FUSED, error);
   if (component_has(json, "type", "Strip")) return read_strip(reader, json, error);

@@ -15,7 +15,7 @@ struct detokenizer {
   bool keep_special;
   struct stop_filter *watched; // Or NULL.
 
-  bool has_tokens;
+  bool has_tokens, is_past_first_piece;
   int32_t strips_left;
   char unfinished[4]; // The bytes so far of one character.
   size_t unfinished_size;
@@ -24,8 +24,20 @@ struct detokenizer {
   struct bytes replaced, decoded;
 };
 
+static struct span replace_marks(struct detokenizer *detokenizer, struct span piece) {
+  const struct decoder *decoder = detokenizer->decoder;
+  if (decoder->mark.size == 0) return piece;
+  bool is_first = !detokenizer->is_past_first_piece || decoder->mark_scope == MARKS_IN_TEXT;
+  detokenizer->replaced.count = 0;
+  span_replace(&detokenizer->replaced, piece, affix_span(&decoder->mark),
+               decoder->drops_first_marks && is_first ? SPAN("") : affix_span(&decoder->space));
+  return span_of(&detokenizer->replaced);
+}
+
 // Appends whole characters, less what the decoder strips from the start of the text.
 static void emit(struct detokenizer *detokenizer, struct span characters, struct bytes *text) {
+  if (detokenizer->decoder->mark_scope != MARKS_IN_TOKENS)
+    characters = replace_marks(detokenizer, characters);
   struct span strip = affix_span(&detokenizer->decoder->strip);
   for (; detokenizer->strips_left > 0 && span_starts_with(characters, strip);
        detokenizer->strips_left--)
@@ -92,23 +104,15 @@ static uint8_t byte_of_token(struct span token) {
   return (uint8_t)strtol(token.start + strlen("<0x"), NULL, 16);
 }
 
-static struct span replace_marks(struct detokenizer *detokenizer, struct span token) {
-  const struct decoder *decoder = detokenizer->decoder;
-  if (decoder->mark.size == 0) return token;
-  bool drop = decoder->drops_first_marks && !detokenizer->has_tokens;
-  detokenizer->replaced.count = 0;
-  span_replace(&detokenizer->replaced, token, affix_span(&decoder->mark),
-               drop ? SPAN("") : affix_span(&decoder->space));
-  return span_of(&detokenizer->replaced);
-}
-
 void detokenizer_push(struct detokenizer *detokenizer, int32_t id, struct bytes *text) {
   const struct decoder *decoder = detokenizer->decoder;
   struct span token;
   if (!vocabulary_text(detokenizer->vocabulary, id, detokenizer->keep_special, &token)) return;
   if (decoder->joins_with_spaces && detokenizer->has_tokens) emit(detokenizer, SPAN(" "), text);
-  token = replace_marks(detokenizer, token);
-  detokenizer->has_tokens = true;
+  if (decoder->mark_scope == MARKS_IN_TOKENS) {
+    detokenizer->is_past_first_piece = detokenizer->has_tokens;
+    token = replace_marks(detokenizer, token);
+  }
 
   if (decoder->byte_level) {
     detokenizer->decoded.count = 0;
@@ -119,8 +123,11 @@ void detokenizer_push(struct detokenizer *detokenizer, int32_t id, struct bytes 
     push_byte(detokenizer, byte_of_token(token), text);
   } else {
     detokenizer_flush(detokenizer, text);
+    detokenizer->is_past_first_piece = detokenizer->has_tokens;
     emit(detokenizer, token, text);
+    detokenizer->is_past_first_piece = true;
   }
+  detokenizer->has_tokens = true;
 }
 
 const char *detokenizer_hidden_spelling(const struct detokenizer *detokenizer, int32_t id,
@@ -139,14 +146,18 @@ void detokenizer_spell(const struct tokenizer *tokenizer, int32_t id, bool keep_
   struct span token;
   if (!vocabulary_text(&tokenizer->model.vocabulary, id, keep_special, &token)) return;
   if (decoder->joins_with_spaces) span_append(bytes, SPAN(" "));
-  struct detokenizer midway = {.decoder = decoder, .has_tokens = true};
-  token = replace_marks(&midway, token);
+  struct detokenizer midway = {.decoder = decoder, .is_past_first_piece = true};
+  if (decoder->mark_scope == MARKS_IN_TOKENS) token = replace_marks(&midway, token);
   if (decoder->byte_level)
-    byte_alphabet_decode(bytes, token);
+    byte_alphabet_decode(&midway.decoded, token);
   else if (decoder->byte_fallback && is_byte_token(token))
-    array_push(bytes, (char)byte_of_token(token));
+    array_push(&midway.decoded, (char)byte_of_token(token));
   else
-    span_append(bytes, token);
+    span_append(&midway.decoded, token);
+  token = span_of(&midway.decoded);
+  span_append(bytes,
+              decoder->mark_scope == MARKS_IN_TOKENS ? token : replace_marks(&midway, token));
+  array_free(&midway.decoded);
   array_free(&midway.replaced);
 }
 
