@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -70,6 +71,62 @@ def test_another_programs_cache_is_used(hub):
     assert not hub.hub_requests
 
 
+def forget(hub, name):
+    """Leaves the cache as a program would that has not asked for `name`."""
+    (hub.cached / "snapshots" / COMMIT / name).unlink()
+    shutil.rmtree(hub.cached / ".no_exist")
+    hub.hub_requests.clear()
+
+
+@pytest.mark.parametrize(
+    "name", ["generation_config.json", "tokenizer_config.json", "chat_template.jinja"]
+)
+def test_an_optional_file_that_the_cache_lacks_is_fetched_once(hub, name):
+    hub.files["chat_template.jinja"] = b"{{ messages }}"
+    folder = hub.resolve()
+    forget(hub, name)
+    assert name not in contents(hub.resolve(HF_HUB_OFFLINE="1")) and not hub.hub_requests
+    assert hub.resolve() == folder and contents(folder)[name] == hub.files[name]
+    hub.hub_requests.clear()
+    assert hub.resolve() == folder and not hub.hub_requests
+
+
+@pytest.mark.parametrize("status", [401, 429, 503])
+def test_without_the_hub_what_is_cached_serves_at_once(hub, status):
+    folder = hub.resolve()
+    forget(hub, "generation_config.json")
+    hub.refusals = [(status, {"Retry-After": "100"})]
+    result = hub.run()
+    assert (result.returncode, result.stdout.strip()) == (0, str(folder))
+    assert "generation_config.json" in result.stderr and len(hub.hub_requests) == 1
+
+
+ADAPTER = {"adapter_config.json": b"{}", "adapter_model.safetensors": WEIGHTS[:100]}
+
+
+@pytest.mark.parametrize("files", ["adapter tokenizer", "config tokenizer weights"])
+@pytest.mark.parametrize("tokenizer", [{}, {"tokenizer.json": b"{}"}])
+def test_an_adapter_needs_no_config(hub, files, tokenizer):
+    hub.files = ADAPTER | tokenizer
+    folder = hub.resolve(MODEL, files)
+    assert contents(folder) == hub.files
+    hub.hub_requests.clear()
+    assert hub.resolve(MODEL, files) == hub.resolve(MODEL, files, HF_HUB_OFFLINE="1") == folder
+    assert not hub.hub_requests
+
+
+def test_a_model_beside_a_cached_adapter_is_still_fetched(hub):
+    hub.files |= ADAPTER
+    assert contents(hub.resolve(MODEL, "adapter")) == ADAPTER
+    assert contents(hub.resolve()) == WANTED | ADAPTER
+
+
+def test_what_an_adapter_lacks_is_named(hub):
+    hub.expect_error(2, "no adapter_config.json", MODEL, "adapter")
+    hub.files = {"adapter_config.json": b"{}", "adapter_model.bin": b"old"}
+    hub.expect_error(2, "convert an adapter_model.bin", MODEL, "adapter", HF_HUB_CACHE="other")
+
+
 def test_shards_follow_the_index_and_a_lost_one_is_fetched_again(hub):
     shards = {"part 1.safetensors": WEIGHTS[:1000], "part-2.safetensors": WEIGHTS[1000:]}
     del hub.files[SINGLE]
@@ -97,6 +154,22 @@ def test_where_the_cache_is(hub):
     assert hub.folder / ".cache/huggingface/hub" in hub.resolve(HF_HOME="").parents
     (hub.folder / "file").touch()
     hub.expect_error(1, "cannot write", HF_HUB_CACHE="file")
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "folder"),
+    [
+        ("HF_HOME", "$HOME/hf", "hf/hub"),
+        ("HF_HUB_CACHE", "~/${A}b/$A-$A", "x yb/x y-x y"),
+        ("XDG_CACHE_HOME", "$HOME/$A", "x y/huggingface/hub"),
+        ("HF_HUB_CACHE", "$UNSET/${UNSET}/${A/$/'*'", "$UNSET/${UNSET}/${A/$/'*'"),
+        ("HF_HUB_CACHE", "$(touch ran)`touch ran`", "$(touch ran)`touch ran`"),
+    ],
+)
+def test_variables_in_a_path_are_expanded_and_nothing_else(hub, variable, value, folder):
+    found = hub.resolve(MODEL, "config", **{"HF_HOME": "", "A": "x y", variable: value})
+    assert found == hub.folder / folder / "models--owner--model/snapshots" / COMMIT
+    assert not (hub.folder / "ran").exists()
 
 
 @pytest.mark.parametrize("in_file", [False, True])

@@ -1,4 +1,4 @@
-// For hub_test.py: `resolve MODEL [config] [tokenizer] [weights]` prints what hub_resolve gives.
+// For hub_test.py: `resolve MODEL [config] [tokenizer] [weights] [adapter]` prints the folder.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +12,7 @@ int main(int count, char **arguments) {
     if (strcmp(arguments[i], "config") == 0) files |= HUB_CONFIG;
     if (strcmp(arguments[i], "tokenizer") == 0) files |= HUB_TOKENIZER;
     if (strcmp(arguments[i], "weights") == 0) files |= HUB_WEIGHTS;
+    if (strcmp(arguments[i], "adapter") == 0) files |= HUB_ADAPTER;
   }
   struct error error;
   char *folder = hub_resolve(arguments[1], files, &error);

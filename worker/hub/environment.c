@@ -6,8 +6,8 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "worker/base/array.h"
 #include "worker/base/environment.h"
-#include "worker/base/memory.h"
 #include "worker/base/numbers.h"
 
 enum { DEFAULT_STALL_TIMEOUT_S = 30, MAX_STALL_TIMEOUT_S = 3600, MAX_TOKEN_FILE_BYTES = 8192 };
@@ -26,11 +26,40 @@ static const char *user_home(void) {
   return user ? user->pw_dir : "";
 }
 
-// `path`, with a leading ~ expanded, or where that is NULL, `parent`/`name`.
+// Appends the folder that a leading ~ or ~USER stands for, and returns the rest of `path`.
+static const char *expand_home(const char *path, struct bytes *expanded) {
+  if (*path != '~') return path;
+  size_t size = strcspn(path, "/");
+  char *name = string_format("%.*s", (int)size - 1, path + 1);
+  const struct passwd *user = *name ? getpwnam(name) : NULL;
+  const char *home = !*name ? user_home() : user ? user->pw_dir : NULL;
+  free(name);
+  if (!home) return path;
+  array_append(expanded, home, strlen(home));
+  return path + size;
+}
+
+// Appends the value of the $NAME or ${NAME} that `text` starts with, and returns what follows.
+// Where it starts with none, or the variable is not set, its first byte is taken as it is.
+static const char *expand_variable(const char *text, struct bytes *expanded) {
+  char *name = NULL;
+  int size = 0;
+  if (sscanf(text, "${%m[^}]}%n", &name, &size) < 1)
+    (void)sscanf(text, "$%m[A-Za-z0-9_]%n", &name, &size);
+  const char *value = size ? getenv(name) : NULL;
+  free(name);
+  array_append(expanded, value ? value : text, value ? strlen(value) : 1);
+  return text + (value ? size : 1);
+}
+
+// `path`, expanded as huggingface_hub expands it, or where that is NULL, `parent`/`name`.
+// wordexp would also split it at spaces, and drop quotes and variables that are not set.
 static char *path_or(const char *path, const char *parent, const char *name) {
   if (!path) return string_format("%s/%s", parent, name);
-  bool in_home = path[0] == '~' && (path[1] == '/' || path[1] == '\0');
-  return string_format("%s%s", in_home ? user_home() : "", path + in_home);
+  struct bytes expanded = {0};
+  for (path = expand_home(path, &expanded); *path;) path = expand_variable(path, &expanded);
+  array_push(&expanded, '\0');
+  return expanded.items;
 }
 
 // NULL where there is none.

@@ -19,6 +19,7 @@ enum {
   MAX_ATTEMPTS = 6, // In a row that bring no new byte.
   MAX_RETRY_WAIT_S = 300,
   CONNECT_TIMEOUT_S = 10,
+  BRIEF_TIMEOUT_S = 5,
   RECEIVE_BUFFER_BYTES = 512 << 10,
 };
 
@@ -29,6 +30,7 @@ struct http {
   char *origin; // Of the home URL, up to and with the slash after the port.
   struct curl_slist *authorization;
   char curl_message[CURL_ERROR_SIZE];
+  bool is_brief;
 };
 
 // One attempt at a request, over all of its redirects.
@@ -164,6 +166,12 @@ void http_close(struct http *http) {
   free(http);
 }
 
+void http_be_brief(struct http *http) {
+  http->is_brief = true;
+  curl_easy_setopt(http->curl, CURLOPT_CONNECTTIMEOUT, (long)BRIEF_TIMEOUT_S);
+  curl_easy_setopt(http->curl, CURLOPT_LOW_SPEED_TIME, (long)BRIEF_TIMEOUT_S);
+}
+
 static bool starts_with(const char *url, const char *prefix) {
   return strncasecmp(url, prefix, strlen(prefix)) == 0;
 }
@@ -258,7 +266,7 @@ static bool request(struct http *http, const char *url, struct http_sink *sink,
     enum outcome outcome = try_once(http, url, &attempt);
     if (outcome != TRY_AGAIN) return outcome == ANSWERED;
     if (sink && sink->held_bytes > held_bytes) failures = 1;
-    if (failures == MAX_ATTEMPTS) return false;
+    if (failures == MAX_ATTEMPTS || http->is_brief) return false;
     double wait_s = MAX(FIRST_RETRY_WAIT_S * (1 << (failures - 1)), (double)attempt.retry_after_s);
     if (wait_s >= 2) log_warning("%s; trying again in %.0f s", error->message, wait_s);
     clock_sleep_s(wait_s);

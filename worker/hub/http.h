@@ -29,6 +29,9 @@ struct http_sink {
 struct http *http_open(const char *home_url, const char *token, long stall_timeout_s);
 void http_close(struct http *http);
 
+// From now on a request is tried once, and given up after a few seconds of silence.
+void http_be_brief(struct http *http);
+
 // Both return false if there was no answer, or only "try later", in all attempts. Any other status
 // is the caller's to judge.
 bool http_head(struct http *http, const char *url, struct http_reply *reply, struct error *error);

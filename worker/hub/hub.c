@@ -3,31 +3,14 @@
 #include <errno.h>
 #include <sys/stat.h>
 
-#include "worker/base/numbers.h"
+#include "worker/base/log.h"
 #include "worker/hub/blob.h"
 #include "worker/hub/environment.h"
+#include "worker/hub/files.h"
 #include "worker/model/config.h"
 #include "worker/model/layout.h"
 
-#define TOKENIZER_FILE "tokenizer.json"
 #define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_."
-
-// In order of download. CONFIG_FILE and TOKENIZER_FILE are the last of their kinds, so that a
-// cache which has one of them has the files that go with it, even after an interruption.
-static const struct {
-  enum hub_files kind;
-  const char *name;
-} SMALL_FILES[] = {
-    {HUB_CONFIG, GENERATION_FILE},
-    {HUB_CONFIG, QUANTIZATION_FILE},
-    {HUB_CONFIG, CONFIG_FILE},
-    {HUB_TOKENIZER, "tokenizer_config.json"},
-    {HUB_TOKENIZER, "special_tokens_map.json"},
-    {HUB_TOKENIZER, "chat_template.jinja"},
-    {HUB_TOKENIZER, "chat_template.json"},
-    {HUB_TOKENIZER, "additional_chat_templates/tool_use.jinja"},
-    {HUB_TOKENIZER, TOKENIZER_FILE},
-};
 
 struct hub {
   char *repository; // OWNER/NAME
@@ -45,30 +28,6 @@ static int count_name_parts(const char *path) {
     if (path[size] != '/') return path[size] ? 0 : count;
     path += size + 1;
   }
-}
-
-static bool has_weights(const struct hub_cache *cache) {
-  if (!cache->snapshot) return false;
-  struct layout layout;
-  struct error ignored;
-  bool complete = layout_read(cache->snapshot, &layout, &ignored);
-  for (size_t i = 0; complete && i < layout.files.count; i++)
-    complete = hub_cache_has(cache, layout.files.items[i]);
-  layout_free(&layout);
-  return complete;
-}
-
-static bool is_settled(const struct hub_cache *cache, const char *name) {
-  return hub_cache_has(cache, name) || hub_cache_rules_out(cache, name);
-}
-
-// Optional files are not looked for: other programs leave no note of those that a model lacks.
-static bool is_cached(const struct hub *hub, unsigned files) {
-  const struct hub_cache *cache = &hub->cache;
-  bool tokenizer = is_settled(cache, TOKENIZER_FILE) ||
-                   (hub->environment.offline && hub_cache_has(cache, CONFIG_FILE));
-  return cache->snapshot && (!(files & HUB_CONFIG) || hub_cache_has(cache, CONFIG_FILE)) &&
-         (!(files & HUB_TOKENIZER) || tokenizer) && (!(files & HUB_WEIGHTS) || has_weights(cache));
 }
 
 static char *file_url(const struct hub *hub, const char *revision, const char *name) {
@@ -151,7 +110,8 @@ static bool fetch_url(struct hub *hub, const char *url, const char *name, bool r
 }
 
 static bool fetch(struct hub *hub, const char *name, bool required, struct error *error) {
-  if (required ? hub_cache_has(&hub->cache, name) : is_settled(&hub->cache, name)) return true;
+  if (required ? hub_cache_has(&hub->cache, name) : hub_files_is_settled(&hub->cache, name))
+    return true;
   char *url = file_url(hub, hub->cache.commit, name);
   bool ok = fetch_url(hub, url, name, required, error);
   free(url);
@@ -175,24 +135,44 @@ static bool fetch_weights(struct hub *hub, struct error *error) {
   return ok;
 }
 
-static bool download(struct hub *hub, unsigned files, struct error *error) {
+static bool fetch_adapter(struct hub *hub, struct error *error) {
+  if (!fetch(hub, HUB_ADAPTER_CONFIG_FILE, true, error) ||
+      !fetch(hub, HUB_ADAPTER_WEIGHTS_FILE, false, error))
+    return false;
+  return hub_cache_has(&hub->cache, HUB_ADAPTER_WEIGHTS_FILE) ||
+         error_input(error,
+                     "the adapter has no %s on the hub; convert an adapter_model.bin with PEFT's "
+                     "save_pretrained",
+                     HUB_ADAPTER_WEIGHTS_FILE);
+}
+
+static bool fetch_small_files(struct hub *hub, unsigned files, struct error *error) {
+  if (!find_commit(hub, error)) return false;
+  for (const struct hub_small_file *file = HUB_SMALL_FILES; file->name; file++) {
+    bool is_required = strcmp(file->name, CONFIG_FILE) == 0 &&
+                       !hub_cache_has(&hub->cache, HUB_ADAPTER_CONFIG_FILE);
+    if (files & file->kinds && !fetch(hub, file->name, is_required, error)) return false;
+  }
+  // Given this file, the tokenizer's reader can say how to convert it.
+  return !(files & HUB_TOKENIZER) || hub_cache_has(&hub->cache, HUB_TOKENIZER_FILE) ||
+         fetch(hub, "tokenizer.model", false, error);
+}
+
+static void connect_to_hub(struct hub *hub) {
   const struct hub_environment *environment = &hub->environment;
-  if (environment->offline)
+  hub->http = http_open(environment->endpoint, environment->token, environment->stall_timeout_s);
+}
+
+static bool download(struct hub *hub, unsigned files, struct error *error) {
+  if (hub->environment.offline)
     return error_input(error,
                        "no such folder, and the cache in %s lacks the model or part of it; "
                        "unset HF_HUB_OFFLINE to download it",
-                       environment->cache_folder);
-  hub->http = http_open(environment->endpoint, environment->token, environment->stall_timeout_s);
-  if (!find_commit(hub, error)) return false;
-  for (size_t i = 0; i < COUNT_OF(SMALL_FILES); i++) {
-    const char *name = SMALL_FILES[i].name;
-    if (files & SMALL_FILES[i].kind && !fetch(hub, name, strcmp(name, CONFIG_FILE) == 0, error))
-      return false;
-  }
-  // Given this file, the tokenizer's reader can say how to convert it.
-  if (files & HUB_TOKENIZER && !hub_cache_has(&hub->cache, TOKENIZER_FILE) &&
-      !fetch(hub, "tokenizer.model", false, error))
-    return false;
+                       hub->environment.cache_folder);
+  connect_to_hub(hub);
+  if (!fetch_small_files(hub, files, error)) return false;
+  files = hub_files_wanted(&hub->cache, files, false);
+  if (files & HUB_ADAPTER && !fetch_adapter(hub, error)) return false;
   if (!(files & HUB_WEIGHTS)) return true;
   // A model that would be refused is refused now, not after a hundred gigabytes.
   struct model_config config;
@@ -200,10 +180,30 @@ static bool download(struct hub *hub, unsigned files, struct error *error) {
   return fetch_weights(hub, error);
 }
 
+// Another program may have cached a model without its optional files. They bear on text alone, so
+// only a caller that wants the tokenizer waits for the hub, and not for long.
+static void complete(struct hub *hub, unsigned files) {
+  if (hub->environment.offline || !(files & HUB_TOKENIZER) ||
+      !hub_files_in_doubt(&hub->cache, files))
+    return;
+  connect_to_hub(hub);
+  http_be_brief(hub->http);
+  struct error error;
+  if (fetch_small_files(hub, files, &error)) return;
+  const char *name = hub_files_in_doubt(&hub->cache, files);
+  log_warning("%s: serving what is cached, as optional files such as %s could not be looked for "
+              "on the hub; HF_HUB_OFFLINE=1 skips the attempt",
+              hub->repository, name ? name : "tokenizer.model");
+  log_debug("%s: %s", hub->repository, error.message);
+}
+
 static char *resolve_name(struct hub *hub, unsigned files, struct error *error) {
   hub->environment = hub_environment_read();
   hub->cache = hub_cache_open(hub->environment.cache_folder, hub->repository, hub->revision);
-  bool ok = is_cached(hub, files) || download(hub, files, error);
+  files = hub_files_wanted(&hub->cache, files, hub->environment.offline);
+  bool is_cached = hub_files_suffice(&hub->cache, files, hub->environment.offline);
+  if (is_cached) complete(hub, files);
+  bool ok = is_cached || download(hub, files, error);
   char *folder = ok ? string_format("%s", hub->cache.snapshot) : NULL;
   http_close(hub->http);
   hub_cache_close(&hub->cache);
