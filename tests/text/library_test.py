@@ -192,7 +192,7 @@ def test_marks_are_replaced_at_any_step_of_a_decoder(order, tmp_path):
     tokenizer.decoder = decoders.Sequence([STEPS[step] for step in order.split()])
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     parts = [[0], [1], [2], [3], [4], [7], [4, 5, 6], [8, 9, 10]]  # The last two spell the mark.
-    texts = [sum(chosen, []) for chosen in itertools.product(parts, repeat=3)]
+    texts = [a + b + c for a, b, c in itertools.product(parts, repeat=3)]
     streamed = Pair(tmp_path).streamed_texts({"ids": ids} for ids in texts)
     assert streamed == tokenizer.decode_batch(texts)
 
