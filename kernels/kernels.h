@@ -54,7 +54,9 @@ struct attention {
   // Query head h attends with KV head (h + group_offset) / group_size. A rank's heads may start
   // and end in the middle of a group.
   int group_size, group_offset;
-  int window;                        // A token sees this many positions; 0 for all.
+  int window; // A token sees this many positions; 0 for all.
+  // The last so many channels of a head do not turn: 0, all, or what leaves a multiple of 4.
+  int unrotated_size;
   const void *query_norm, *key_norm; // [head_size], or NULL.
   float norm_epsilon;
   void *out; // [token][head_count][head_size]; zero for padding.
@@ -91,6 +93,8 @@ struct kernels {
 
   // sum[i] += term[i]. It may follow a collective.
   void (*add)(struct device *device, void *sum, const void *term, size_t count);
+  // values[i] *= factor, in the activation type or in fp32.
+  void (*scale)(struct device *device, void *values, enum dtype dtype, size_t count, float factor);
   // out[output] = in[the output's token], for rows of `width` values.
   void (*select_outputs)(struct device *device, const struct batch *batch, void *out,
                          const void *in, int width);

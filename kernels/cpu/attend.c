@@ -13,7 +13,7 @@ struct job {
 
 static void rotate_head(const struct attention *op, float *head, const float *norm,
                         const struct rotation *rotations) {
-  int half = op->head_size / 2;
+  int half = (op->head_size - op->unrotated_size) / 2;
   if (norm) cpu_rms_norm(head, head, norm, op->head_size, op->norm_epsilon);
   for (int i = 0; i < half; i++) {
     float low = head[i], high = head[half + i];

@@ -38,6 +38,7 @@ void cpu_embed(struct device *device, const struct batch *batch, const struct em
 void cpu_project(struct device *device, const struct projection *op);
 void cpu_attend(struct device *device, const struct batch *batch, const struct attention *op);
 void cpu_add(struct device *device, void *sum, const void *term, size_t count);
+void cpu_scale(struct device *device, void *values, enum dtype dtype, size_t count, float factor);
 void cpu_select_outputs(struct device *device, const struct batch *batch, void *out, const void *in,
                         int width);
 void cpu_checksum(struct device *device, uint32_t *sum, const void *data, size_t bytes);

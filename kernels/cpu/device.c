@@ -50,6 +50,7 @@ static const struct kernels KERNELS = {
     .project = cpu_project,
     .attend = cpu_attend,
     .add = cpu_add,
+    .scale = cpu_scale,
     .select_outputs = cpu_select_outputs,
     .checksum = cpu_checksum,
     .set_penalties = cpu_set_penalties,

@@ -25,6 +25,13 @@ VECTORIZED void cpu_add(struct device *device, void *sum, const void *term, size
   for (size_t i = 0; i < count; i++) ((float *)sum)[i] += ((const float *)term)[i];
 }
 
+VECTORIZED void cpu_scale(struct device *device, void *values, enum dtype dtype, size_t count,
+                          float factor) {
+  (void)device;
+  ASSERT(dtype == DTYPE_F32);
+  for (size_t i = 0; i < count; i++) ((float *)values)[i] *= factor;
+}
+
 void cpu_select_outputs(struct device *device, const struct batch *batch, void *out, const void *in,
                         int width) {
   (void)device;

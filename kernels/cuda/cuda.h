@@ -38,6 +38,7 @@ extern const struct kernels CUDA_KERNELS;
 
 void cuda_embed(struct device *device, const struct batch *batch, const struct embedding *op);
 void cuda_add(struct device *device, void *sum, const void *term, size_t count);
+void cuda_scale(struct device *device, void *values, enum dtype dtype, size_t count, float factor);
 void cuda_select_outputs(struct device *device, const struct batch *batch, void *out,
                          const void *in, int width);
 void cuda_checksum(struct device *device, uint32_t *sum, const void *data, size_t bytes);

@@ -34,6 +34,24 @@ void cuda_add(device *device, void *sum, const void *term, size_t count) {
                                                    (piece *)sum, (const piece *)term, pieces));
 }
 
+// Only Granite has this, twice a step, so it goes a value at a time.
+template <typename T> __global__ static void scale_kernel(T *values, size_t count, float factor) {
+  release_next();
+  await_previous();
+  size_t at = thread_index();
+  if (at < count) values[at] = T((float)values[at] * factor);
+}
+
+void cuda_scale(device *device, void *values, enum dtype dtype, size_t count, float factor) {
+  cuda_device *cuda = cuda_of(device);
+  size_t blocks = CEIL_DIV(count, THREADS);
+  if (dtype == DTYPE_F32)
+    launch<scale_kernel<float>>(cuda, blocks, THREADS, 0, (float *)values, count, factor);
+  else
+    WITH_ACTIVATION_TYPE(
+        cuda, launch<scale_kernel<T>>(cuda, blocks, THREADS, 0, (T *)values, count, factor));
+}
+
 template <typename T>
 __global__ static void gate_kernel(piece *out, const piece *in, size_t piece_count) {
   release_next();

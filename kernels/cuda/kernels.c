@@ -21,6 +21,7 @@ const struct kernels CUDA_KERNELS = {
     .project = cuda_project,
     .attend = cuda_attend,
     .add = cuda_add,
+    .scale = cuda_scale,
     .select_outputs = cuda_select_outputs,
     .checksum = cuda_checksum,
     .set_penalties = cuda_set_penalties,

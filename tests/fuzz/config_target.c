@@ -18,13 +18,16 @@ static void check_shape(const struct model_config *config) {
   ASSERT(is_size(config->head_count, MODEL_MAX_HEADS));
   ASSERT(config->kv_head_count > 0 && config->head_count % config->kv_head_count == 0);
   ASSERT(is_size(config->head_size, MODEL_MAX_HEAD_SIZE) && config->head_size % 2 == 0);
-  ASSERT(config->sliding_window >= 0 && config->sliding_window <= MODEL_MAX_CONTEXT);
-  ASSERT(config->first_window_layer >= 0 && config->first_window_layer < config->layer_count);
+  for (int i = 0; i < config->layer_count; i++)
+    ASSERT(config->windows[i] >= 0 && config->windows[i] <= MODEL_MAX_CONTEXT);
+  ASSERT(config->unrotated_size >= 0 && config->unrotated_size < config->head_size);
+  ASSERT(!config->unrotated_size || (config->head_size - config->unrotated_size) % 4 == 0);
 }
 
 static void check_numbers(const struct model_config *config) {
   ASSERT(isfinite(config->norm_epsilon) && config->norm_epsilon >= 0);
   ASSERT(isfinite(config->rope_scale) && config->rope_scale > 0);
+  ASSERT(isfinite(config->embedding_scale) && isfinite(config->logit_scale));
   for (int i = 0; i < config->head_size / 2; i++)
     ASSERT(isfinite(config->rope_frequencies[i]) && config->rope_frequencies[i] >= 0);
 }
@@ -54,6 +57,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     return 0;
   }
   check_shape(&config);
+  check_numbers(&config);
+  model_config_fit_context(&config, MODEL_MAX_CONTEXT);
   check_numbers(&config);
   check_generation(&config);
   return 0;

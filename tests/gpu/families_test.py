@@ -13,8 +13,10 @@ families = pytest.importorskip("tests.support.families", reason="this needs tran
 def test_agrees_with_transformers(name, start_group, report, tmp_path):
     model, prompt = families.write_family(tmp_path, name, "bfloat16", 64), random_prompt(75)
     exact, rounded = families.load_peer(model), families.load_peer(model, "bfloat16")
-    for tp in (1, families.FAMILIES[name].uneven_tp):
-        with start_group(model, tp, max_batch=1, prefill_tokens=32, kv_tokens=256) as group:
+    family = families.FAMILIES[name]
+    options = {"max_batch": 1, "prefill_tokens": 32, "kv_tokens": 256, **family.options}
+    for tp in (1, family.uneven_tp):
+        with start_group(model, tp, **options) as group:
             completion = group.client.generate(
                 prompt, max_tokens=60, ignore_eos=True, logprobs=True, prompt_logprobs=True, seed=1
             )

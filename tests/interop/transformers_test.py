@@ -10,17 +10,17 @@ import transformers
 from tests.support.architectures import CASES
 from tests.support.checkpoint import random_prompt, write_checkpoint
 from tests.support.client import endless, values
-from tests.support.families import FAMILIES, load_peer, peer_scores, rope, write_family
+from tests.support.families import FAMILIES, load_peer, peer_scores, write_family
 from tests.support.program import Group, lockstep
 from tests.support.reference import Reference
 
 TOLERANCE = 2e-4
 
 
-def our_scores(model, tp):
+def our_scores(model, tp, **options):
     """Ids that were prefilled in chunks and then decoded, and the logprobs of all but the first."""
     prompt = random_prompt(75)
-    with Group(model, tp=tp, max_batch=1, prefill_tokens=32) as group:
+    with Group(model, tp=tp, max_batch=1, prefill_tokens=32, **options) as group:
         completion = group.client.run(
             endless(prompt, max_tokens=25, logprobs=True, prompt_logprobs=True)
         )
@@ -33,14 +33,15 @@ def test_each_family_agrees(name, tmp_path):
     assert family.head_count % family.uneven_tp
     peer = load_peer(model)
     for tp in (1, family.uneven_tp):
-        ids, scores = our_scores(model, tp)
+        ids, scores = our_scores(model, tp, **family.options)
         error = np.abs(scores - peer_scores(peer, ids)).max()
         print(f"{name}, --tp {tp}: largest logprob error {error:.1e}")
         assert error < TOLERANCE
 
     # The comparison would notice a scaling that was ignored, or else a wrong theta.
     right = family.settings["rope_parameters"]
-    wrong = rope(right["rope_theta"] * (2 if right["rope_type"] == "default" else 1))
+    theta = right["rope_theta"] * (2 if right["rope_type"] == "default" else 1)
+    wrong = {"rope_parameters": right | {"rope_type": "default", "rope_theta": theta}}
     assert np.abs(scores - peer_scores(load_peer(model, **wrong), ids)).max() > 100 * TOLERANCE
 
 

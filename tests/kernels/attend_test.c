@@ -205,6 +205,15 @@ static void shapes_that_are_not_tuned(void **state) {
   check(state, HEADS(17, 1, 64, 17, 0, 0), PLAIN, MIXED, COUNT_OF(MIXED));
 }
 
+static void channels_that_do_not_turn(void **state) {
+  static const int SIZES[][2] = {{128, 32}, {128, 128}, {64, 16}, {96, 24}, {10, 6}, {10, 10}};
+  for (size_t i = 0; i < COUNT_OF(SIZES); i++) {
+    struct attention op = HEADS(4, 2, SIZES[i][0], 2, 0, 0);
+    op.unrotated_size = SIZES[i][1];
+    check(state, op, i % 2 ? PLAIN : WITH_NORMS, MIXED, COUNT_OF(MIXED));
+  }
+}
+
 static void one_long_sequence(void **state) {
   check(state, HEADS(8, 1, 128, 8, 0, 0), PLAIN, &(struct row){9001, 1}, 1);
   check(state, HEADS(2, 1, 128, 2, 0, 0), PLAIN, &(struct row){1500, 333}, 1);
@@ -229,6 +238,7 @@ int main(void) {
                                      cmocka_unit_test(many_kv_heads),
                                      cmocka_unit_test(sliding_windows),
                                      cmocka_unit_test(shapes_that_are_not_tuned),
+                                     cmocka_unit_test(channels_that_do_not_turn),
                                      cmocka_unit_test(one_long_sequence),
                                      cmocka_unit_test(many_sequences),
                                      cmocka_unit_test(long_splits_with_less_shared_memory)};

@@ -1,4 +1,4 @@
-// The residual add, the selection of outputs, and the checksum.
+// The residual add, scaling, the selection of outputs, and the checksum.
 #include "tests/kernels/twins.h"
 
 static const struct kernel_limits LIMITS = {8, 8, 8, 64, 16, 1, 1, 64};
@@ -15,6 +15,20 @@ static void add(void **state) {
                                          sum.count);
     }
     twins_expect_close(twins, sum, sum.count, 0.5, false);
+  }
+}
+
+static void scale(void **state) {
+  struct twins *twins = twins_open(state, LIMITS);
+  for (size_t i = 0; i < 2 * COUNT_OF(WIDTHS); i++) {
+    struct buffer values = twins_random(twins, i % 2 ? FLOATS : ACTIVATIONS, WIDTHS[i / 2], 4);
+    for (int side = 0; side < SIDES; side++) {
+      struct device *device = twins->devices[side];
+      twins_write_late(twins, values, side);
+      device->kernels->scale(device, values.on[side], i % 2 ? DTYPE_F32 : device->activation_dtype,
+                             values.count, 54.5F);
+    }
+    twins_expect_close(twins, values, values.count, 0.5, false);
   }
 }
 
@@ -50,7 +64,7 @@ static void checksum(void **state) {
 }
 
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(add), cmocka_unit_test(select_outputs),
-                                     cmocka_unit_test(checksum)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(add), cmocka_unit_test(scale),
+                                     cmocka_unit_test(select_outputs), cmocka_unit_test(checksum)};
   return twins_run(tests, COUNT_OF(tests));
 }

@@ -8,7 +8,6 @@
 #include "worker/base/numbers.h"
 
 #define SMALL "'hidden_size':64,'num_attention_heads':4,'max_position_embeddings':256,"
-#define SMALL_QWEN SMALL "'num_key_value_heads':2,'num_hidden_layers':3,"
 
 static bool try_load(const char *model_type, const char *fields, struct model_config *config,
                      struct error *error) {
@@ -52,7 +51,7 @@ static void absent_fields_take_the_familys_defaults(void **state) {
     assert_int_equal(config.kv_head_count, CASES[i].kv_head_count);
     assert_int_equal(config.head_size, CASES[i].head_size);
     assert_int_equal(config.max_context, CASES[i].max_context);
-    assert_int_equal(config.sliding_window, CASES[i].sliding_window);
+    assert_int_equal(config.windows[31], CASES[i].sliding_window);
     assert_int_equal(config.generation.eos_count, CASES[i].eos_count);
     assert_true(config.norm_epsilon == 1e-6F && !config.tied_embeddings);
   }
@@ -64,7 +63,7 @@ static void null_is_not_always_absent(void **state) {
       load("mistral", "'num_key_value_heads':null,'sliding_window':null,'head_dim':null,"
                       "'eos_token_id':null,'rope_scaling':null,'quantization_config':null");
   assert_int_equal(config.kv_head_count, 32);
-  assert_int_equal(config.sliding_window, 0);
+  assert_int_equal(config.windows[0], 0);
   assert_int_equal(config.head_size, 128);
   assert_int_equal(config.generation.eos_count, 0);
   config = load("llama", "'head_dim':4,'rope_theta':null,'rope_parameters':{'rope_theta':16}");
@@ -102,31 +101,50 @@ static void each_family_has_its_own_switches(void **state) {
 
 static void sliding_windows(void **state) {
   (void)state;
+#define FOUR "'num_hidden_layers':4,"
+#define MIXED                                                                                      \
+  "'layer_types':['sliding_attention','full_attention','sliding_attention','full_attention']"
   static const struct {
     const char *model_type, *fields;
-    int window, first_layer;
+    int windows[4];
   } CASES[] = {
-      {"llama", "'sliding_window':8", 0, 0},
-      {"mistral", "'sliding_window':8,'max_window_layers':2", 8, 0},
-      {"qwen2", "'sliding_window':8,'use_sliding_window':false,'max_window_layers':0", 0, 0},
-      {"qwen2", "'sliding_window':8,'use_sliding_window':true,'max_window_layers':2", 8, 2},
-      {"qwen2", "'sliding_window':8,'use_sliding_window':true,'max_window_layers':32", 0, 0},
-      {"qwen3", "'use_sliding_window':true", 4096, 28},
-      {"qwen3",
-       SMALL_QWEN "'use_sliding_window':true,'max_window_layers':0,"
-                  "'layer_types':['full_attention','sliding_attention','sliding_attention']",
-       4096, 1},
-      {"mistral", "'num_hidden_layers':1,'layer_types':['full_attention']", 0, 0},
+      {"llama", FOUR "'sliding_window':8", {0}},
+      {"mistral", FOUR "'sliding_window':8,'max_window_layers':2", {8, 8, 8, 8}},
+      {"qwen2", FOUR "'sliding_window':8,'use_sliding_window':false,'max_window_layers':0", {0}},
+      {"qwen2",
+       FOUR "'sliding_window':8,'use_sliding_window':true,'max_window_layers':2",
+       {0, 0, 8, 8}},
+      {"qwen2", FOUR "'sliding_window':8,'use_sliding_window':true,'max_window_layers':32", {0}},
+      {"qwen3", FOUR "'use_sliding_window':true,'max_window_layers':0," MIXED, {4096, 0, 4096, 0}},
+      {"mistral", "'num_hidden_layers':1,'layer_types':['full_attention']", {0}},
+      {"mistral", FOUR "'sliding_window':8," MIXED, {8, 0, 8, 0}},
+      {"ministral", FOUR "'architectures':['MistralForCausalLM']," MIXED, {4096, 0, 4096, 0}},
+      {"mistral", FOUR "'interleaved_sliding_window':[null,8,6]", {0, 8, 6, 0}},
+      {"llama", FOUR "'interleaved_sliding_window':8", {8, 8, 8, 8}},
+      {"mistral", FOUR "'sliding_window':[null,8]", {0, 8, 0, 8}},
+      {"phi3", FOUR "'sliding_window':8", {8, 8, 8, 8}},
+      {"smollm3", FOUR "'sliding_window':8", {0}},
+      {"smollm3", FOUR "'sliding_window':8,'use_sliding_window':true", {0, 0, 0, 8}},
   };
-  for (size_t i = 0; i < COUNT_OF(CASES); i++) {
-    struct model_config config = load(CASES[i].model_type, CASES[i].fields);
-    assert_int_equal(config.sliding_window, CASES[i].window);
-    assert_int_equal(config.first_window_layer, CASES[i].first_layer);
-  }
-  expect_refusal("mistral",
-                 "'num_hidden_layers':2,'layer_types':['sliding_attention','full_attention']",
+  for (size_t i = 0; i < COUNT_OF(CASES); i++)
+    assert_memory_equal(load(CASES[i].model_type, CASES[i].fields).windows, CASES[i].windows,
+                        sizeof CASES[i].windows);
+  struct model_config config = load("qwen3", "'use_sliding_window':true");
+  assert_true(config.windows[27] == 0 && config.windows[28] == 4096);
+  expect_refusal("mistral", FOUR "'layer_types':['sliding_attention','linear_attention']",
                  "at layer 1");
+  expect_refusal("mistral", FOUR "'layer_types':['full_attention']", "at layer 1");
+  expect_refusal("mistral", "'interleaved_sliding_window':[8,'8']", "interleaved_sliding_window");
   expect_refusal("qwen2", "'num_hidden_layers':1,'layer_types':['sliding_attention']", "is off");
+}
+
+static void layers_without_rope(void **state) {
+  (void)state;
+  assert_memory_equal(load("smollm3", FOUR "'no_rope_layer_interval':2").lacks_rope,
+                      ((bool[]){0, 1, 0, 1}), 4);
+  assert_memory_equal(load("smollm3", FOUR "'no_rope_layers':[0,1,1,1]").lacks_rope,
+                      ((bool[]){1, 0, 0, 0}), 4);
+  expect_refusal("smollm3", FOUR "'no_rope_layers':[0,1]", "no_rope_layers");
 }
 
 static void assert_close(float value, float expected) {
@@ -173,6 +191,54 @@ static void rope_matches_transformers(void **state) {
     assert_close(config.rope_scale, CASES[i].scale);
     assert_int_equal(config.max_context, CASES[i].max_context);
   }
+}
+
+#define YARN                                                                                       \
+  SMALL "'rope_scaling':{'type':'yarn','factor':4,'original_max_position_embeddings':128,"
+
+// The expected values follow from the formulas of vLLM's YaRNScalingRotaryEmbedding.
+static void yarn_has_the_settings_of_vllm(void **state) {
+  (void)state;
+  assert_close(load("llama", YARN "'attn_factor':0.87825}").rope_scale, 1.0000013F);
+  assert_close(load("llama", YARN "'attn_factor':2,'apply_yarn_scaling':false}").rope_scale, 2);
+  assert_close(load("llama", YARN "'attn_factor':2,'attention_factor':3}").rope_scale, 3);
+  assert_close(load("llama", YARN "'extrapolation_factor':0.5}").rope_frequencies[0], 0.625F);
+}
+
+#define PHI "'head_dim':8,'partial_rotary_factor':0.5,'max_position_embeddings':16384,"
+#define FACTORS "'short_factor':[1,2],'long_factor':[4,5]"
+
+static void the_context_chooses_between_the_tables_of_longrope(void **state) {
+  (void)state;
+  static const char *const FORMS[] = {PHI "'rope_scaling':{'type':'longrope'," FACTORS "}",
+                                      PHI "'rope_scaling':{'type':'su'," FACTORS "}",
+                                      PHI "'rope_scaling':{'type':'yarn'," FACTORS "}"};
+  static const int CONTEXTS[] = {0, 4096, 4097};
+  for (size_t i = 0; i < COUNT_OF(FORMS); i++) {
+    for (size_t j = 0; j < COUNT_OF(CONTEXTS); j++) {
+      struct model_config config = load("phi3", FORMS[i]);
+      model_config_fit_context(&config, CONTEXTS[j]);
+      bool is_long = CONTEXTS[j] > 4096;
+      assert_int_equal(config.unrotated_size, 4);
+      assert_int_equal(config.max_context, is_long ? 16384 : 4096);
+      assert_close(config.rope_frequencies[1], is_long ? 0.002F : 0.005F);
+      assert_close(config.rope_scale, sqrtf(1 + 2.0F / 12));
+    }
+  }
+  expect_refusal("phi3", PHI "'rope_scaling':{'type':'su','short_factor':[1]}",
+                 "short_factor must be a list of 2");
+  expect_refusal("phi3", "'head_dim':8,'partial_rotary_factor':0.75", "multiple of 4");
+}
+
+static void the_context_ends_where_queries_would_grow(void **state) {
+  (void)state;
+  assert_int_equal(
+      load("ministral3", "'num_key_value_heads':4," YARN "'llama_4_scaling_beta':0.1}").max_context,
+      128);
+  assert_int_equal(
+      load("ministral3", "'num_key_value_heads':4," YARN "'llama_4_scaling_beta':0}").max_context,
+      512);
+  expect_refusal("ministral3", "'head_dim':8", "llama_4_scaling_beta");
 }
 
 static void theta_is_found_in_every_place(void **state) {
@@ -304,7 +370,11 @@ int main(void) {
       IN_FOLDER(harmless_differences_change_nothing),
       IN_FOLDER(each_family_has_its_own_switches),
       IN_FOLDER(sliding_windows),
+      IN_FOLDER(layers_without_rope),
       IN_FOLDER(rope_matches_transformers),
+      IN_FOLDER(yarn_has_the_settings_of_vllm),
+      IN_FOLDER(the_context_chooses_between_the_tables_of_longrope),
+      IN_FOLDER(the_context_ends_where_queries_would_grow),
       IN_FOLDER(theta_is_found_in_every_place),
       IN_FOLDER(unsupported_and_invalid_settings_are_refused_by_name),
       IN_FOLDER(the_family_is_named_before_the_quantization),

@@ -51,7 +51,7 @@ static void supported_models_are_read(void **state) {
     assert_int_equal(config.head_count, MODELS[i].head_count);
     assert_int_equal(config.kv_head_count, MODELS[i].kv_head_count);
     assert_int_equal(config.head_size, MODELS[i].head_size);
-    assert_int_equal(config.sliding_window, MODELS[i].sliding_window);
+    assert_int_equal(config.windows[0], MODELS[i].sliding_window);
     double slowest = pow(MODELS[i].theta, 2.0 / config.head_size - 1) / MODELS[i].slowdown;
     assert_true(fabs(config.rope_frequencies[config.head_size / 2 - 1] / slowest - 1) < 1e-6);
   }
@@ -61,7 +61,7 @@ static void quantized_models_are_refused(void **state) {
   (void)state;
   static const char *const MODELS[][2] = {
       {"fp8-block-qwen3-32b", "quantization_config (fp8)"},
-      {"fp8-ct-granite-3.3-8b", "model_type \"granite\""},
+      {"fp8-ct-granite-3.3-8b", "quantization_config (compressed-tensors)"},
       {"fp8-ct-llama-4-scout", "model_type \"llama4\""},
       {"fp8-modelopt-llama-3.1-70b", "hf_quant_config.json: quantization (FP8)"},
   };

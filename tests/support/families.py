@@ -5,7 +5,7 @@ a hundred tokens go beyond them.
 """
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 import transformers
@@ -28,6 +28,26 @@ TUNED_YARN = {**YARN, "beta_fast": 4.0, "beta_slow": 0.5, "truncate": False}
 TIED = {"tie_word_embeddings": True}
 QWEN = {"rms_norm_eps": 1e-6}
 QWEN_WINDOW = {**QWEN, "use_sliding_window": True, "sliding_window": 24, "max_window_layers": 1}
+PHI = {"pad_token_id": EOS, **TRAINED}
+LONG_CONTEXT = {"max_context": 256}
+GRANITE = {
+    "attention_multiplier": 0.1,
+    "embedding_multiplier": 1.2,
+    "residual_multiplier": 0.22,
+    "logits_scaling": 1.3,
+    "rms_norm_eps": 0.01,  # Large enough to show whether the multipliers reach it.
+}
+SMOLLM3 = {"pad_token_id": EOS, "no_rope_layer_interval": 2}
+ALTERNATING = {"sliding_window": 24, "layer_types": ["sliding_attention", "full_attention"]}
+FAR_QUERIES = YARN | {"original_max_position_embeddings": 256, "llama_4_scaling_beta": 0.1}
+TOWER = {
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "image_size": 28,
+    "patch_size": 14,
+}
 
 
 @dataclass
@@ -38,6 +58,8 @@ class Family:
     uneven_tp: int  # Does not divide the heads.
     settings: dict
     has_own_head_size: bool = False  # Else it is the hidden size over the heads.
+    nest: str | None = None  # The type of a multimodal model around it.
+    options: dict = field(default_factory=dict)  # For the program.
 
 
 def rope(theta, **scaling):
@@ -66,6 +88,30 @@ FAMILIES = {
     "YaRN with an attention factor": Family(
         "qwen3", 4, 2, 3, rope(1e6, **YARN, attention_factor=0.8) | QWEN, True
     ),
+    "Phi-3": Family("phi3", 4, 4, 3, rope(1e4) | PHI | {"sliding_window": 24}),
+    "Phi-3.5 within its trained length": Family(
+        "phi3",
+        4,
+        4,
+        3,
+        rope(1e4, rope_type="longrope") | PHI | {"original_max_position_embeddings": 256},
+    ),
+    "Phi-4-mini beyond its trained length": Family(
+        "phi3",
+        6,
+        2,
+        4,
+        rope(1e4, rope_type="longrope", partial_rotary_factor=0.75) | PHI | TIED,
+        options=LONG_CONTEXT,
+    ),
+    "Granite": Family("granite", 8, 2, 3, rope(1e7) | GRANITE | TIED | {"mlp_bias": True}),
+    "SmolLM3": Family("smollm3", 4, 2, 3, rope(5e6, **YARN) | SMOLLM3),
+    "Ministral": Family("ministral", 8, 2, 3, rope(1e8) | ALTERNATING, True),
+    "Ministral 3": Family("ministral3", 4, 2, 3, rope(1e6, **FAR_QUERIES), True),
+    "Mistral Small 3": Family(
+        "mistral", 8, 2, 3, rope(1e9) | {"sliding_window": None}, True, nest="mistral3"
+    ),
+    "LLaVA": Family("llama", 4, 4, 3, rope(1e4), nest="llava"),
 }
 
 
@@ -75,7 +121,23 @@ def _config(family, head_size):
     if family.has_own_head_size:
         shape |= {"head_dim": head_size, "hidden_size": shape["hidden_size"] * 3 // 2}
     settings = copy.deepcopy(COMMON | shape | family.settings)  # transformers edits them in place.
-    return transformers.AutoConfig.for_model(family.model_type, **settings)
+    parameters = settings["rope_parameters"]
+    if parameters["rope_type"] == "longrope":
+        pairs = range(int(head_size * parameters.get("partial_rotary_factor", 1)) // 2)
+        parameters["short_factor"] = [1 + i / 4 for i in pairs]
+        parameters["long_factor"] = [1.5 + 2 * i for i in pairs]
+    text = transformers.AutoConfig.for_model(family.model_type, **settings)
+    if not family.nest:
+        return text
+    return transformers.AutoConfig.for_model(
+        family.nest, text_config=text, vision_config=dict(TOWER), tie_word_embeddings=False
+    )
+
+
+def _model_class(config):
+    if hasattr(config, "text_config"):
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModelForCausalLM
 
 
 def _randomize(model):
@@ -91,14 +153,15 @@ def _randomize(model):
         elif kind.endswith("norm"):
             weight.normal_(1 if kind.endswith("layernorm") else 1.5, 0.1)
         else:
-            weight.normal_(0, (1.5 if kind in ("q_proj", "k_proj") else 1) / width**0.5)
+            weight.normal_(0, (1.5 if kind in ("q_proj", "k_proj", "qkv_proj") else 1) / width**0.5)
 
 
 @torch.no_grad()
 def write_family(folder, name, dtype="float32", head_size=16):
     """Random weights for FAMILIES[name]. The GPU's tuned path needs "bfloat16", and 64 or 128."""
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(_config(FAMILIES[name], head_size))
+    config = _config(FAMILIES[name], head_size)
+    model = _model_class(config).from_config(config)
     _randomize(model)
     model.to(getattr(torch, dtype)).save_pretrained(folder)
     make_tokenizer().save(str(folder / "tokenizer.json"))
@@ -107,9 +170,9 @@ def write_family(folder, name, dtype="float32", head_size=16):
 
 def load_peer(folder, dtype="float32", **settings):
     """The checkpoint as transformers reads it, computing in `dtype`, with `settings` changed."""
-    return transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=getattr(torch, dtype), **settings
-    )
+    config = transformers.AutoConfig.from_pretrained(folder)
+    config.get_text_config().update(settings)
+    return _model_class(config).from_pretrained(folder, config=config, dtype=getattr(torch, dtype))
 
 
 @torch.no_grad()

@@ -9,8 +9,9 @@
 
 static bool load_config(const struct group_options *options, const char *folder,
                         struct model_config *config, struct error *error) {
-  return model_config_load(folder, config, error) &&
-         shard_check(config, MAX(options->rank_count, options->shard_of), error);
+  if (!model_config_load(folder, config, error)) return false;
+  model_config_fit_context(config, options->max_context);
+  return shard_check(config, MAX(options->rank_count, options->shard_of), error);
 }
 
 bool group_read_config(const struct group_options *options, struct model_config *config,
@@ -29,6 +30,17 @@ static bool find_folder(struct group *group, struct error *error) {
   return group->folder != NULL;
 }
 
+static void log_long_rope(const struct model_config *config, int context) {
+  int limit = config->long_rope.short_context;
+  if (limit && context > limit)
+    log_warning("every request gets LongRoPE's long factors, which transformers uses only beyond "
+                "%d tokens",
+                limit);
+  else if (limit && !context)
+    log_info("the context is %d tokens; a longer --max-context switches to LongRoPE's long factors",
+             config->max_context);
+}
+
 static bool open_checkpoint(struct group *group, struct error *error) {
   const struct group_options *options = &group->team.options;
   if (!load_config(options, group->folder, &group->config, error)) return false;
@@ -36,11 +48,15 @@ static bool open_checkpoint(struct group *group, struct error *error) {
   group->checkpoint = options->random_weights
                           ? checkpoint_random(&group->config)
                           : checkpoint_open(group->folder, &group->config, error);
-  if (says_tied && !group->config.tied_embeddings && group->team.rank == 0)
+  if (!group->checkpoint) return false;
+  if (group->team.rank != 0) return true;
+  model_config_log_caveats(&group->config);
+  log_long_rope(&group->config, options->max_context);
+  if (says_tied && !group->config.tied_embeddings)
     log_warning("%s sets tie_word_embeddings, but stores an lm_head that differs from the "
                 "embedding; the stored head is used",
                 group->folder);
-  return group->checkpoint != NULL;
+  return true;
 }
 
 static bool compare_models(struct group *group, struct error *error) {

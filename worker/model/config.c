@@ -1,16 +1,16 @@
 #include "worker/model/config.h"
 
-#include <limits.h>
+#include <math.h>
 #include <string.h>
 
 #include "worker/base/file.h"
 #include "worker/base/numbers.h"
+#include "worker/model/caveats.h"
 #include "worker/model/family.h"
+#include "worker/model/layers.h"
 #include "worker/model/layout.h"
 #include "worker/model/rope.h"
 #include "worker/model/settings.h"
-
-enum { DEFAULT_FIRST_WINDOW_LAYER = 28 };
 
 static void refuse_quantization(struct settings file, const char *key, const char *method_key) {
   if (!settings_get(file, key)) return;
@@ -82,47 +82,25 @@ static void read_layer(struct settings file, const struct family *family,
   config->qkv_bias = config->out_bias || family->has_qkv_bias;
   config->ffn_bias = family->reads_mlp_bias && settings_flag(file, "mlp_bias", false);
   config->qk_norm = family->has_qk_norm;
+  config->has_fused_projections = family->has_fused_projections;
 }
 
-static bool layer_is(const json_t *layer_types, int layer, const char *type) {
-  const char *found = plain_string(json_array_get(layer_types, (size_t)layer));
-  return found && strcmp(found, type) == 0;
+static double read_multiplier(struct settings file, const char *key) {
+  settings_refuse_null(file, key);
+  return settings_number(file, key, 1, 1e-6, 1e6);
 }
 
-static int first_sliding_layer(struct settings file, const json_t *layer_types, int layer_count) {
-  int first = 0;
-  while (first < layer_count && layer_is(layer_types, first, "full_attention")) first++;
-  int end = first;
-  while (end < layer_count && layer_is(layer_types, end, "sliding_attention")) end++;
-  if (end < layer_count)
-    settings_refuse(file,
-                    "layer_types is not supported at layer %d: it must list all %d layers, "
-                    "full_attention first and sliding_attention after",
-                    end, layer_count);
-  return first;
-}
-
-static void read_window(struct settings file, const struct family *family,
-                        struct model_config *config) {
-  if (family->window_rule == WINDOW_NEVER) return;
-  int window = 0, first_layer = 0;
-  if (family->window_rule == WINDOW_IN_ALL_LAYERS ||
-      settings_flag(file, "use_sliding_window", false)) {
-    int fallback = settings_omit(file, "sliding_window") ? family->window : 0;
-    window = read_size(file, "sliding_window", fallback, INT_MAX);
-  }
-  const json_t *layer_types = settings_get(file, "layer_types");
-  if (layer_types) {
-    first_layer = first_sliding_layer(file, layer_types, config->layer_count);
-    if (first_layer < config->layer_count && !window)
-      settings_refuse(file, "layer_types has sliding_attention, but the sliding window is off");
-  } else if (window && family->window_rule == WINDOW_IN_LATER_LAYERS) {
-    first_layer =
-        settings_integer(file, "max_window_layers", DEFAULT_FIRST_WINDOW_LAYER, 0, INT_MAX);
-  }
-  if (!window || first_layer >= config->layer_count) return;
-  config->sliding_window = MIN(window, MODEL_MAX_CONTEXT);
-  config->first_window_layer = first_layer;
+// Granite's four multipliers, with no weight changed. A norm is blind to the size of its input but
+// for its epsilon, so the hidden state is kept divided by the residual's multiplier, and the layers
+// add to it as in any family. Queries and keys each take the root of attention's, as they turn.
+static void read_multipliers(struct settings file, struct model_config *config) {
+  double residual = read_multiplier(file, "residual_multiplier");
+  config->embedding_scale = (float)(read_multiplier(file, "embedding_multiplier") / residual);
+  config->norm_epsilon = (float)(config->norm_epsilon / (residual * residual));
+  config->logit_scale = (float)(1 / read_multiplier(file, "logits_scaling"));
+  double root = sqrt(read_multiplier(file, "attention_multiplier") * sqrt(config->head_size));
+  config->rope_scale *= (float)root;
+  config->long_rope.scale *= (float)root;
 }
 
 static const char *read_dtype_name(struct settings file, const char *fallback) {
@@ -145,11 +123,14 @@ static void read_model(struct settings file, const char *folder, struct model_co
   read_sizes(text, family, config);
   read_heads(text, family, config);
   read_layer(text, family, config);
-  read_window(text, family, config);
+  layers_read(text, family, config);
   rope_read(text, family, config);
+  if (family->reads_multipliers) read_multipliers(text, config);
+  caveats_read(text, family, config);
   config->dtype = read_dtype(file, text);
   const char *tie = "tie_word_embeddings";
-  config->tied_embeddings = settings_flag(file, tie, settings_flag(text, tie, false));
+  config->tied_embeddings =
+      settings_flag(file, tie, settings_flag(text, tie, family->ties_embeddings));
   generation_read_config(text, folder, config->vocab_size, family->eos_id, &config->generation);
   if (config->is_nested)
     generation_read_config(file, folder, config->vocab_size, -1, &config->generation);
@@ -173,4 +154,15 @@ bool model_config_load(const char *folder, struct model_config *config, struct e
   refuse_quantization(file, "quantization", "quant_algo");
   return settings_close(folder, QUANTIZATION_FILE, file) &&
          generation_load(folder, config->vocab_size, &config->generation, error);
+}
+
+void model_config_fit_context(struct model_config *config, int context) {
+  const struct long_rope *long_rope = &config->long_rope;
+  if (!long_rope->short_context) return;
+  if (context <= long_rope->short_context) {
+    config->max_context = MIN(config->max_context, long_rope->short_context);
+    return;
+  }
+  memcpy(config->rope_frequencies, long_rope->frequencies, sizeof config->rope_frequencies);
+  config->rope_scale = long_rope->scale;
 }

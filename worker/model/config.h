@@ -16,6 +16,13 @@ enum {
   MODEL_MAX_CONTEXT = 1 << 24, // Beyond this a float no longer tells positions apart.
 };
 
+// LongRoPE's second table, which takes the place of the first in a long context.
+struct long_rope {
+  int short_context; // The most that the first is for. 0: there is no second.
+  float frequencies[MODEL_MAX_HEAD_SIZE / 2];
+  float scale;
+};
+
 struct model_config {
   int layer_count, hidden_size, ffn_size, vocab_size;
   int head_count, kv_head_count, head_size;
@@ -28,17 +35,32 @@ struct model_config {
   bool qkv_bias, out_bias, ffn_bias;
   bool qk_norm; // An RMS norm over each query and key head, before RoPE.
 
-  // From `first_window_layer` on, a token sees only this many positions, its own included. 0: all.
-  int sliding_window, first_window_layer;
+  // In each layer, a token sees only this many positions, its own included. 0: all.
+  int windows[MODEL_MAX_LAYERS];
+  bool lacks_rope[MODEL_MAX_LAYERS];
 
-  // Channels i and i + head_size / 2 turn by position * rope_frequencies[i], any scaling applied,
-  // and the sine and cosine are multiplied by `rope_scale`.
+  // The last `unrotated_size` channels of a head do not turn. Of the n before them, i and i + n / 2
+  // turn by position * rope_frequencies[i], any scaling applied, and the sine and cosine are
+  // multiplied by `rope_scale`.
+  int unrotated_size;
   float rope_frequencies[MODEL_MAX_HEAD_SIZE / 2];
   float rope_scale;
+  struct long_rope long_rope;
 
+  // Factors on each token's embedding and on the logits. 0: none.
+  float embedding_scale, logit_scale;
+
+  unsigned caveats; // For model_config_log_caveats.
   struct generation_settings generation;
 };
 
 // Reads the files in `folder`. A setting that would change the result and is not implemented is
 // refused by name.
 bool model_config_load(const char *folder, struct model_config *config, struct error *error);
+
+// Chooses between LongRoPE's tables, for all requests, by the context that the user asks for. With
+// 0, or one that the first table suits, max_context falls to that table's.
+void model_config_fit_context(struct model_config *config, int context);
+
+// Warns of each setting that is not applied, although another program would apply it.
+void model_config_log_caveats(const struct model_config *config);

@@ -4,25 +4,34 @@
 
 #include "worker/model/settings.h"
 
+// Which layers have the window, unless the file lists them.
 enum window_rule {
   WINDOW_NEVER,
   WINDOW_IN_ALL_LAYERS,
-  WINDOW_IN_LATER_LAYERS, // With use_sliding_window, from max_window_layers on.
+  WINDOW_IN_LATER_LAYERS,        // With use_sliding_window, from max_window_layers on.
+  WINDOW_IN_LAYERS_WITHOUT_ROPE, // With use_sliding_window.
 };
 
 struct family {
   const char *model_type, *architecture;
+  const char *older_architecture; // May be NULL.
 
   int layer_count, hidden_size, ffn_size, vocab_size, max_context;
   int head_count;
   int kv_head_count, head_size; // 0: follows from the number of heads.
   int window;                   // 0: none.
   int eos_id;                   // -1: none.
+  int trained_context;          // 0: max_context.
+  int no_rope_interval;         // Every so many layers, one has no RoPE. 0: all have it.
   double norm_epsilon, rope_theta;
+  bool ties_embeddings;
 
   enum window_rule window_rule;
   bool reads_attention_bias, reads_mlp_bias;
-  bool has_qkv_bias, has_qk_norm;
+  bool reads_multipliers, reads_partial_rotary;
+  bool has_qkv_bias, has_qk_norm, has_fused_projections;
+  bool calls_longrope_yarn;
+  bool scales_far_queries; // Those beyond the trained length, which is then all that we serve.
 };
 
 // The family of the text model that `file` describes. `text` gets that model's settings: the file

@@ -17,13 +17,16 @@ static uint64_t hash_floats(uint64_t hash, const float *values, int count) {
 
 uint64_t fingerprint_config(const struct model_config *config) {
   const struct model_config *c = config;
-  int sizes[] = {c->layer_count,    c->hidden_size,        c->ffn_size,       c->vocab_size,
-                 c->head_count,     c->kv_head_count,      c->head_size,      c->max_context,
-                 c->qkv_bias,       c->out_bias,           c->ffn_bias,       c->qk_norm,
-                 c->sliding_window, c->first_window_layer, c->tied_embeddings};
+  int sizes[] = {c->layer_count,    c->hidden_size,    c->ffn_size,  c->vocab_size,
+                 c->head_count,     c->kv_head_count,  c->head_size, c->max_context,
+                 c->qkv_bias,       c->out_bias,       c->ffn_bias,  c->qk_norm,
+                 c->unrotated_size, c->tied_embeddings};
   uint64_t hash = 0;
   for (size_t i = 0; i < COUNT_OF(sizes); i++) hash = hash_step(hash, (uint64_t)sizes[i]);
-  hash = hash_floats(hash, (float[]){c->norm_epsilon, c->rope_scale}, 2);
+  for (int layer = 0; layer < c->layer_count; layer++)
+    hash = hash_step(hash_step(hash, (uint64_t)c->windows[layer]), c->lacks_rope[layer]);
+  float numbers[] = {c->norm_epsilon, c->rope_scale, c->embedding_scale, c->logit_scale};
+  hash = hash_floats(hash, numbers, COUNT_OF(numbers));
   return hash_floats(hash, c->rope_frequencies, c->head_size / 2);
 }
 

@@ -13,6 +13,12 @@ static void project(const struct forward *f, const struct linear *linear, const 
   f->device->kernels->project(f->device, &op);
 }
 
+// A factor of 0 is none.
+static void scale(const struct forward *f, void *values, enum dtype dtype, size_t count,
+                  float factor) {
+  if (factor != 0) f->device->kernels->scale(f->device, values, dtype, count, factor);
+}
+
 static void embed(const struct forward *f, const struct batch *batch) {
   struct embedding op = {.table = f->weights.embedding,
                          .rope_frequencies = f->rope_frequencies,
@@ -32,7 +38,9 @@ static void attend(const struct forward *f, const struct batch *batch, int layer
                          .head_size = config->head_size,
                          .group_size = group_size,
                          .group_offset = f->shard.heads.first % group_size,
-                         .window = layer >= config->first_window_layer ? config->sliding_window : 0,
+                         .window = config->windows[layer],
+                         .unrotated_size =
+                             config->lacks_rope[layer] ? config->head_size : config->unrotated_size,
                          .query_norm = f->weights.layers[layer].query_norm,
                          .key_norm = f->weights.layers[layer].key_norm,
                          .norm_epsilon = config->norm_epsilon,
@@ -52,6 +60,7 @@ void forward_queue(const struct forward *f, const struct forward_step *step) {
   void *partial_sums = alone ? f->hidden : collective->partial_sums;
 
   embed(f, batch);
+  scale(f, f->hidden, device->activation_dtype, values, f->config.embedding_scale);
   for (int i = 0; i < step->layer_count; i++) {
     const struct layer_weights *layer = &f->weights.layers[i];
     project(f, &layer->qkv, f->hidden, tokens, PROJECT_STORE, f->qkv);
@@ -71,6 +80,8 @@ void forward_queue(const struct forward *f, const struct forward_step *step) {
   if (step->selects_outputs)
     device->kernels->select_outputs(device, batch, collective->partial_sums, f->hidden,
                                     f->config.hidden_size);
-  project(f, &f->weights.head, last, batch->output_count, PROJECT_LOGITS,
-          forward_own_logits(f, batch));
+  float *logits = forward_own_logits(f, batch);
+  project(f, &f->weights.head, last, batch->output_count, PROJECT_LOGITS, logits);
+  scale(f, logits, DTYPE_F32, (size_t)batch->output_count * f->shard.vocab_width,
+        f->config.logit_scale);
 }

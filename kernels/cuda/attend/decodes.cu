@@ -58,8 +58,8 @@ __device__ static void load_heads(workspace<T, HEAD> &space, const attention &op
   for (int row = warp_index(); row <= task.head_count; row += warp_count()) {
     bool is_key = row == task.head_count;
     T *head = space.heads[is_key ? NEW_KEY : row];
-    rotate_head<HEAD / 64>(head, head, HEAD, is_key ? op.key_norm : op.query_norm, op.norm_epsilon,
-                           space.rotations);
+    rotate_head<HEAD / 64>(head, head, HEAD, op.unrotated_size,
+                           is_key ? op.key_norm : op.query_norm, op.norm_epsilon, space.rotations);
   }
   __syncthreads();
 }

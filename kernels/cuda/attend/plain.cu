@@ -19,11 +19,12 @@ __global__ static void rotate_and_store_kernel(batch batch, attention op, int fi
   for (int head = warp_index(); head < op.head_count + op.kv_head_count; head += WARPS) {
     T *from = (T *)op.qkv + qkv_offset(&op, t, head);
     if (head < op.head_count) {
-      rotate_head<WIDTH>(from, from, size, op.query_norm, op.norm_epsilon, rotations);
+      rotate_head<WIDTH>(from, from, size, op.unrotated_size, op.query_norm, op.norm_epsilon,
+                         rotations);
       continue;
     }
     T *key = cell + kv_page_offset(&op, 0, head - op.head_count);
-    rotate_head<WIDTH>(key, from, size, op.key_norm, op.norm_epsilon, rotations);
+    rotate_head<WIDTH>(key, from, size, op.unrotated_size, op.key_norm, op.norm_epsilon, rotations);
     for (int i = lane_index(); i < size / 2; i += WARP)
       ((uint32_t *)(key + PAGE_TOKENS * size))[i] =
           ((uint32_t *)(from + op.kv_head_count * size))[i];

@@ -20,8 +20,8 @@ __device__ inline float quick_exp2(float exponent) {
 
 // A warp normalises and rotates one head, WIDTH channels to a load. `to` may be `from`.
 template <int WIDTH, typename T>
-__device__ void rotate_head(T *to, const T *from, int head_size, const void *norm_weights,
-                            float epsilon, const rotation *rotations) {
+__device__ void rotate_head(T *to, const T *from, int head_size, int unrotated_size,
+                            const void *norm_weights, float epsilon, const rotation *rotations) {
   struct alignas(WIDTH * sizeof(T)) channels {
     T values[WIDTH];
   };
@@ -33,18 +33,21 @@ __device__ void rotate_head(T *to, const T *from, int head_size, const void *nor
     scale = rsqrtf(warp_sum(squares) / head_size + epsilon);
     __syncwarp();
   }
-  int half = head_size / 2;
+  // The channels that do not turn are paired too, and take a turn of zero.
+  int half = head_size / 2, turning = half - unrotated_size / 2;
   for (int at = WIDTH * lane_index(); at < half; at += WIDTH * WARP) {
-    channels lows = *(const channels *)(from + at), highs = *(const channels *)(from + half + at);
+    bool turns = at < turning;
+    int low_at = turns ? at : at + turning, high_at = at + (turns ? turning : half);
+    channels lows = *(const channels *)(from + low_at), highs = *(const channels *)(from + high_at);
     for (int i = 0; i < WIDTH; i++) {
       float low = lows.values[i], high = highs.values[i];
-      if (norm) low *= scale * (float)norm[at + i], high *= scale * (float)norm[half + at + i];
-      rotation turn = rotations[at + i];
+      if (norm) low *= scale * (float)norm[low_at + i], high *= scale * (float)norm[high_at + i];
+      rotation turn = turns ? rotations[at + i] : rotation{1, 0};
       lows.values[i] = T(low * turn.cos - high * turn.sin);
       highs.values[i] = T(high * turn.cos + low * turn.sin);
     }
-    *(channels *)(to + at) = lows;
-    *(channels *)(to + half + at) = highs;
+    *(channels *)(to + low_at) = lows;
+    *(channels *)(to + high_at) = highs;
   }
 }
 
