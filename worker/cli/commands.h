@@ -14,6 +14,7 @@ bool tokenize_command(const struct invocation *invocation, struct error *error);
 bool render_command(const struct invocation *invocation, struct error *error);
 bool bench_decode_command(const struct invocation *invocation, struct error *error);
 bool bench_prefill_command(const struct invocation *invocation, struct error *error);
+bool bench_quality_command(const struct invocation *invocation, struct error *error);
 bool bench_all_reduce_command(const struct invocation *invocation, struct error *error);
 bool bench_control_command(const struct invocation *invocation, struct error *error);
 bool bench_serve_command(const struct invocation *invocation, struct error *error);

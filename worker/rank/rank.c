@@ -29,6 +29,7 @@ struct rank {
   bool awaits_masks; // The newest step has no tail yet.
   uint64_t launched_steps;
   struct rank_counters counters;
+  struct logits_tap tap;
 };
 
 static struct footprint_basis basis_of(const struct device *device,
@@ -250,7 +251,14 @@ void rank_launch(struct rank *rank, const struct step_plan *plan) {
   } else {
     queue_step(&rank->forward, &rank->newest);
   }
-  if (!rank->awaits_masks) queue_readback(rank, plan);
+  if (rank->awaits_masks) return;
+  if (rank->tap.take && plan->gathers_logits)
+    logits_tap_run(rank->tap, &rank->forward, rank->newest.batch.output_count);
+  queue_readback(rank, plan);
+}
+
+void rank_tap_logits(struct rank *rank, struct logits_tap tap) {
+  rank->tap = tap;
 }
 
 void rank_finish(struct rank *rank, const struct step_plan *plan) {

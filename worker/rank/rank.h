@@ -4,6 +4,7 @@
 
 #include "collective/collective.h"
 #include "worker/model/shard.h"
+#include "worker/rank/logits_tap.h"
 #include "worker/step/step.h"
 
 struct rank_options {
@@ -62,6 +63,10 @@ int rank_steps_in_flight(const struct rank *rank);
 struct rank_counters rank_counters(const struct rank *rank);
 
 struct rank_sizes rank_sizes(const struct rank *rank);
+
+// From now on, a step with no masks that gathers the logits hands them to `tap`, if that has a
+// function. No step may be in flight.
+void rank_tap_logits(struct rank *rank, struct logits_tap tap);
 
 // Times plain reads of the weights, in bytes a second. No step may be in flight.
 double rank_measure_read_bandwidth(struct rank *rank);
