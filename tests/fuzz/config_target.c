@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "tests/fuzz/fuzzer.h"
+#include "worker/base/log.h"
 #include "worker/model/config.h"
 
 static bool is_size(int size, int max) {
@@ -37,6 +38,10 @@ static void check_generation(const struct model_config *config) {
   for (int i = 0; i < config->generation.eos_count; i++)
     ASSERT(config->generation.eos_ids[i] >= 0 &&
            config->generation.eos_ids[i] < config->vocab_size);
+  for (int i = 0; i < config->generation.banned_count; i++)
+    ASSERT(is_size(config->generation.banned_ids[i] + 1, config->vocab_size));
+  for (int i = 0; i < config->generation.stop_count; i++)
+    ASSERT(is_size((int)strlen(config->generation.stops[i]), MODEL_MAX_STOP_BYTES));
   const struct generation_defaults *defaults = &config->generation.defaults;
   ASSERT(isfinite(defaults->temperature) && defaults->temperature >= 0);
   ASSERT(isfinite(defaults->repetition_penalty) && defaults->repetition_penalty > 0);
@@ -45,6 +50,7 @@ static void check_generation(const struct model_config *config) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  log_set_level(LOG_ERROR);
   struct input rest = {(const char *)data, size};
   scratch_write("config.json", input_take_part(&rest));
   scratch_write("generation_config.json", input_take_part(&rest));
@@ -60,6 +66,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   check_numbers(&config);
   model_config_fit_context(&config, MODEL_MAX_CONTEXT);
   check_numbers(&config);
+  generation_add_rules(scratch_folder(), 1, &config);
   check_generation(&config);
   return 0;
 }

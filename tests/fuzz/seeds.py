@@ -65,6 +65,7 @@ def joined(*parts):
 def config_seeds():
     for changes in [*RARE_SETTINGS, *(changes for _, changes in CASES.values())]:
         yield joined(CONFIG | changes, GENERATION)
+    yield joined(CONFIG, {"suppress_tokens": [3], "bad_words_ids": [[4]], "stop_strings": ["a"]})
     yield joined({"model_type": "mistral"})
     yield joined(CONFIG, b"", {"quantization": {"quant_algo": "FP8"}})
 
@@ -101,6 +102,7 @@ def tokenizer_seeds():
     added = [token.content for token in texts.ADDED_TOKENS]
     text = "".join(texts.random_texts(8, added)).encode()
     config = {"added_tokens_decoder": {"100": {"content": "the"}, "99": {"content": "<s>"}}}
+    config |= {"eos_token": {"content": "<e>"}, "extra_special_tokens": ["a"], "legacy": True}
     for components in texts.SMALL.values():
         tokenizer = texts.train(vocab_size=40, fallback_bytes="\né€".encode(), **components)
         yield joined(tokenizer, config, text)

@@ -2,8 +2,9 @@
 // decoded again, and its bytes are decoded as ids too. Whatever is decoded must be whole characters
 // of valid UTF-8.
 #include "tests/fuzz/fuzzer.h"
+#include "worker/base/log.h"
 #include "worker/base/utf8.h"
-#include "worker/text/detokenizer.h"
+#include "worker/text/transcript.h"
 
 static void check_piece(struct bytes *piece) {
   ASSERT(utf8_valid_bytes(piece->items, piece->count) == piece->count);
@@ -13,24 +14,25 @@ static void check_piece(struct bytes *piece) {
 // The first third is the prompt.
 static void decode(const struct tokenizer *tokenizer, const struct token_ids *ids, bool special) {
   size_t prompt_count = ids->count / 3;
-  struct detokenizer *detokenizer =
-      detokenizer_create(tokenizer, ids->items, prompt_count, special);
   struct stop_strings strings = {0};
-  stop_strings_add(&strings, "\n\n", 2);
+  stop_strings_add(&strings, "\n\n", strlen("\n\n"));
+  stop_strings_add(&strings, "a<s>é", strlen("a<s>é"));
   struct stop_automaton *automaton = stop_automaton_create(&strings);
-  struct stop_filter filter = {.automaton = automaton};
-  detokenizer_watch(detokenizer, &filter);
+  struct transcript *transcript =
+      transcript_create(detokenizer_create(tokenizer, ids->items, prompt_count, special),
+                        (struct transcript_options){automaton, (int)(ids->count % 4), true});
   struct bytes piece = {0};
-  for (size_t i = prompt_count; i < ids->count; i++) {
-    detokenizer_push(detokenizer, ids->items[i], &piece);
+  bool has_stopped = false;
+  for (size_t i = prompt_count; i < ids->count && !has_stopped; i++) {
+    has_stopped = transcript_push(transcript, ids->items[i], &piece);
     check_piece(&piece);
   }
-  detokenizer_flush(detokenizer, &piece);
+  if (!has_stopped) transcript_finish(transcript, &piece);
   check_piece(&piece);
   array_free(&piece);
+  transcript_free(transcript);
   stop_automaton_free(automaton);
   stop_strings_free(&strings);
-  detokenizer_free(detokenizer);
 }
 
 static void exercise(const struct tokenizer *tokenizer, struct input text, bool special) {
@@ -48,6 +50,7 @@ static void exercise(const struct tokenizer *tokenizer, struct input text, bool 
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  log_set_level(LOG_ERROR);
   struct input rest = {(const char *)data, size};
   scratch_write("tokenizer.json", input_take_part(&rest));
   scratch_write("tokenizer_config.json", input_take_part(&rest));

@@ -53,8 +53,6 @@ json_t *json_file_parse(const char *text, size_t size, struct error *error) {
   if (json_is_object(root)) return root;
   if (root)
     error_input(error, "is not a JSON object");
-  else if (utf8_valid_bytes(text, size) < size || (size > 0 && memchr(text, '\0', size)))
-    error_input(error, "is not UTF-8 text; save it in that encoding");
   else
     error_input(error, "invalid JSON at line %d, column %d: %s", why.line, why.column, why.text);
   json_decref(root);
@@ -72,12 +70,19 @@ static bool read_regular(const char *path, size_t max_bytes, struct bytes *conte
   return read;
 }
 
+// With no byte-order mark, UTF-16 and UTF-32 differ from UTF-8 only by their NULs.
+static bool check_text(const struct bytes *contents, struct error *error) {
+  return (utf8_valid_bytes(contents->items, contents->count) == contents->count &&
+          !memchr(contents->items, '\0', contents->count)) ||
+         error_input(error, "is not UTF-8 text; save it in that encoding");
+}
+
 json_t *json_file_read(const char *folder, const char *name, size_t max_bytes,
                        struct error *error) {
   char *path = string_format("%s/%s", folder, name);
   struct bytes contents = {0};
   json_t *root = NULL;
-  if (read_regular(path, max_bytes, &contents, error))
+  if (read_regular(path, max_bytes, &contents, error) && check_text(&contents, error))
     root = json_file_parse(contents.items, contents.count, error);
   if (!root) error_prefix(error, "%s", path);
   array_free(&contents);
