@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import transformers
 
+from tests.support.adapters import ADAPTERS, MERGED, train
 from tests.support.architectures import CASES
 from tests.support.checkpoint import random_prompt, write_checkpoint
 from tests.support.client import endless, values
@@ -43,6 +44,22 @@ def test_each_family_agrees(name, tmp_path):
     theta = right["rope_theta"] * (2 if right["rope_type"] == "default" else 1)
     wrong = {"rope_parameters": right | {"rope_type": "default", "rope_theta": theta}}
     assert np.abs(scores - peer_scores(load_peer(model, **wrong), ids)).max() > 100 * TOLERANCE
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", ADAPTERS)
+def test_each_kind_of_adapter_agrees(name, tmp_path):
+    family, vocab_size, settings = ADAPTERS[name]
+    base, adapter = write_family(tmp_path / "base", family), tmp_path / "adapter"
+    peer = train(base, vocab_size, settings)
+    peer.save_pretrained(adapter)
+    peer = peer.merge_and_unload() if name in MERGED else peer
+
+    for ids, scores in (our_scores(adapter, 1), our_scores(base, 3, adapter=adapter)):
+        error = np.abs(scores - peer_scores(peer, ids)).max()
+        print(f"{name}: largest logprob error {error:.1e}")
+        assert error < TOLERANCE
+    assert np.abs(scores[:49] - peer_scores(load_peer(base), ids[:50])).max() > 100 * TOLERANCE
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -4,7 +4,8 @@
 #include <stdio.h>
 
 #include "worker/base/log.h"
-#include "worker/hub/hub.h"
+#include "worker/hub/sources.h"
+#include "worker/model/adapter.h"
 #include "worker/model/fingerprint.h"
 
 static bool load_config(const struct group_options *options, const char *folder,
@@ -14,20 +15,30 @@ static bool load_config(const struct group_options *options, const char *folder,
   return shard_check(config, MAX(options->rank_count, options->shard_of), error);
 }
 
+// An adapter may change the size of the vocabulary, and untie the head.
+static bool check_adapter(const char *folder, struct model_config *config, struct error *error) {
+  struct overlay *adapter = adapter_open(folder, config, error);
+  if (adapter) adapter->close(adapter);
+  return adapter != NULL;
+}
+
 bool group_read_config(const struct group_options *options, struct model_config *config,
                        struct error *error) {
-  char *folder = hub_resolve(options->model, HUB_CONFIG, error);
-  bool loaded = folder && load_config(options, folder, config, error);
-  free(folder);
+  struct model_sources sources;
+  bool loaded = sources_resolve(options->model, options->adapter, HUB_CONFIG, &sources, error) &&
+                load_config(options, sources.base, config, error) &&
+                (!sources.adapter || check_adapter(sources.adapter, config, error));
+  sources_free(&sources);
   return loaded;
 }
 
-static bool find_folder(struct group *group, struct error *error) {
+static bool find_folders(struct group *group, struct model_sources *sources, struct error *error) {
   const struct group_options *options = &group->team.options;
   unsigned files = HUB_CONFIG | (options->needs_no_text || group->team.rank ? 0 : HUB_TOKENIZER) |
                    (options->random_weights ? 0 : HUB_WEIGHTS);
-  group->folder = hub_resolve(options->model, files, error);
-  return group->folder != NULL;
+  if (!sources_resolve(options->model, options->adapter, files, sources, error)) return false;
+  group->folder = string_format("%s", sources->tokenizer);
+  return true;
 }
 
 static void log_long_rope(const struct model_config *config, int context) {
@@ -41,21 +52,32 @@ static void log_long_rope(const struct model_config *config, int context) {
              config->max_context);
 }
 
-static bool open_checkpoint(struct group *group, struct error *error) {
+static bool open_base(struct group *group, const char *folder, struct error *error) {
   const struct group_options *options = &group->team.options;
-  if (!load_config(options, group->folder, &group->config, error)) return false;
+  if (!load_config(options, folder, &group->config, error)) return false;
   bool says_tied = group->config.tied_embeddings;
-  group->checkpoint = options->random_weights
-                          ? checkpoint_random(&group->config)
-                          : checkpoint_open(group->folder, &group->config, error);
-  if (!group->checkpoint) return false;
-  if (group->team.rank != 0) return true;
-  model_config_log_caveats(&group->config);
-  log_long_rope(&group->config, options->max_context);
-  if (says_tied && !group->config.tied_embeddings)
+  group->checkpoint = options->random_weights ? checkpoint_random(&group->config)
+                                              : checkpoint_open(folder, &group->config, error);
+  if (says_tied && !group->config.tied_embeddings && group->team.rank == 0)
     log_warning("%s sets tie_word_embeddings, but stores an lm_head that differs from the "
                 "embedding; the stored head is used",
-                group->folder);
+                folder);
+  return group->checkpoint != NULL;
+}
+
+static bool open_checkpoint(struct group *group, const struct model_sources *sources,
+                            struct error *error) {
+  if (!open_base(group, sources->base, error)) return false;
+  if (sources->adapter) {
+    struct overlay *adapter = adapter_open(sources->adapter, &group->config, error);
+    if (!adapter) return false;
+    checkpoint_set_overlay(group->checkpoint, adapter);
+  }
+  if (group->team.rank != 0) return true;
+  if (sources->adapter) log_info("merging the adapter %s into %s", sources->adapter, sources->base);
+  sources_log_unused(sources);
+  model_config_log_caveats(&group->config);
+  log_long_rope(&group->config, group->team.options.max_context);
   return true;
 }
 
@@ -74,9 +96,12 @@ static bool compare_models(struct group *group, struct error *error) {
 // The launched processes download first, so that the ranks which they have spawned need not.
 bool group_open_model(struct group *group, struct error *error) {
   bool is_spawned = group->team.options.is_spawned;
-  return group_agree(group, is_spawned || find_folder(group, error), error) &&
-         group_agree(group,
-                     (!is_spawned || find_folder(group, error)) && open_checkpoint(group, error),
-                     error) &&
-         (group->team.options.rank_count == 1 || compare_models(group, error));
+  struct model_sources sources = {0};
+  bool is_open = group_agree(group, is_spawned || find_folders(group, &sources, error), error) &&
+                 group_agree(group,
+                             (!is_spawned || find_folders(group, &sources, error)) &&
+                                 open_checkpoint(group, &sources, error),
+                             error);
+  sources_free(&sources);
+  return is_open && (group->team.options.rank_count == 1 || compare_models(group, error));
 }

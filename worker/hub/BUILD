@@ -1,3 +1,8 @@
+PUBLIC_HEADERS = [
+    "hub.h",
+    "sources.h",
+]
+
 cc_library(
     name = "hub",
     srcs = glob(
@@ -5,9 +10,9 @@ cc_library(
             "*.c",
             "*.h",
         ],
-        exclude = ["hub.h"],
+        exclude = PUBLIC_HEADERS,
     ),
-    hdrs = ["hub.h"],
+    hdrs = PUBLIC_HEADERS,
     visibility = [
         "//tests/hub:__pkg__",
         "//worker/cli:__pkg__",

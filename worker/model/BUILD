@@ -1,4 +1,6 @@
 PUBLIC_HEADERS = [
+    "adapter.h",
+    "adapter_config.h",
     "checkpoint.h",
     "config.h",
     "fingerprint.h",
@@ -28,5 +30,6 @@ cc_library(
     deps = [
         "//worker/base",
         "@system//:jansson",
+        "@system//:pcre2",
     ],
 )

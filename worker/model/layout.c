@@ -13,7 +13,7 @@ static const struct {
   const char *pattern, *remedy;
 } OTHER_FORMATS[] = {
     {"*-of-*.safetensors", "that is a shard, and its index is missing: " INDEX_FILE},
-    {"adapter_model.*", "merge the adapter into its base model"},
+    {"adapter_model.*", "give that as --adapter, and its base as --model"},
     {"consolidated*", "use the model's Hugging Face checkpoint"},
     {"*.safetensors", "if that is a shard, " INDEX_FILE " is missing; if it is the whole model, "
                       "rename it " WEIGHTS_FILE},

@@ -8,6 +8,8 @@
 #define CONFIG_FILE "config.json"
 #define GENERATION_FILE "generation_config.json"
 #define QUANTIZATION_FILE "hf_quant_config.json"
+#define ADAPTER_CONFIG_FILE "adapter_config.json"
+#define ADAPTER_WEIGHTS_FILE "adapter_model.safetensors"
 #define WEIGHTS_FILE "model.safetensors"
 #define INDEX_FILE "model.safetensors.index.json"
 
