@@ -13,6 +13,7 @@ cc_library(
     srcs = glob([
         "*.c",
         "cpu/*.c",
+        "formats/*.c",
     ]) + if_cuda(
         glob(
             ["cuda/**/*.c"],

@@ -9,6 +9,11 @@
 
 enum device_kind { DEVICE_CPU, DEVICE_CUDA };
 
+// Whether its projections take matrices that are not plain.
+static inline bool device_has_formats(enum device_kind kind) {
+  return kind == DEVICE_CPU;
+}
+
 enum { DEVICE_FENCES = 2, DEVICE_NAME_BYTES = 128, DEVICE_BUS_ID_BYTES = 32 };
 
 struct device_graph;
@@ -19,8 +24,9 @@ struct device {
   char name[DEVICE_NAME_BYTES];
   char bus_id[DEVICE_BUS_ID_BYTES]; // As the driver writes it; empty for the CPU.
   uint64_t card_bytes;              // All of a GPU's memory.
-  enum dtype weight_dtype;          // Of matrices.
+  enum dtype weight_dtype;          // Of plain matrices.
   enum dtype activation_dtype;      // Of activations, the KV cache, norm weights and biases.
+  bool packs_weights;               // Its owner sets this before any are loaded.
 
   // While it is set, an operation may time several kernels for its shapes and keep the fastest.
   // Its output is then meaningless.

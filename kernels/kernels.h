@@ -4,6 +4,7 @@
 
 #include "kernels/batch.h"
 #include "kernels/device.h"
+#include "worker/base/format.h"
 
 enum { KERNELS_MAX_DECODES = 1024 };
 
@@ -14,10 +15,12 @@ struct kernel_limits {
   int head_count, kv_head_count, head_size;
 };
 
-// Row-major [outputs][inputs], in the device's weight type.
+// [outputs][inputs]. A plain one is row-major, in the device's weight type; formats/ has the
+// others.
 struct matrix {
   const void *values;
   int rows, columns;
+  struct format format;
 };
 
 struct embedding {

@@ -1,13 +1,14 @@
-// Projections: threads take bands of weight rows, and widen a few rows at a time to fp32.
+// Projections: threads take shares of the weight's rows, and widen a few at a time to fp32.
 #include <math.h>
 
 #include "kernels/cpu/cpu.h"
+#include "kernels/formats/matrix.h"
 #include "worker/base/vectorize.h"
 
 enum {
   TILE_ROWS = 4, // Rows that share each load of the input. Even, to keep a gate with its value.
   LANES = 8,
-  BAND_PRODUCTS = 1 << 18, // Enough work to be worth waking a thread for.
+  SHARE_PRODUCTS = 1 << 18, // Enough work to be worth waking a thread for.
 };
 
 typedef float lanes __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float))));
@@ -16,7 +17,8 @@ struct job {
   struct cpu_device *cpu;
   const struct projection *op;
   const float *in;
-  int band_rows;
+  int band_rows;  // Widened at once.
+  int share_rows; // Taken by a thread at once.
 };
 
 VECTORIZED static void dot_tile(float y[TILE_ROWS], const float *tile, const float *in,
@@ -46,24 +48,23 @@ static void finish_tile(const struct projection *op, int token, int first_row, i
       out[at + i] = op->finish == PROJECT_ADD ? out[at + i] + y[i] : y[i];
 }
 
-static void project_band(void *context, int band, int thread) {
+static void project_share(void *context, int share, int thread) {
   const struct job *job = context;
   const struct projection *op = job->op;
-  enum dtype dtype = job->cpu->device.weight_dtype;
   size_t columns = (size_t)op->weight.columns;
-  float *tile = floats_borrow(&job->cpu->scratch[thread], TILE_ROWS * columns);
+  int band_rows = job->band_rows, end_row = MIN(op->weight.rows, (share + 1) * job->share_rows);
+  float *band = floats_borrow(&job->cpu->scratch[thread], band_rows * columns);
 
-  int end_row = MIN(op->weight.rows, (band + 1) * job->band_rows);
-  for (int row = band * job->band_rows; row < end_row; row += TILE_ROWS) {
-    int row_count = MIN(TILE_ROWS, end_row - row);
-    const char *weights = (const char *)op->weight.values + row * columns * dtype_bytes(dtype);
-    dtype_convert(tile, DTYPE_F32, weights, dtype, row_count * columns);
-    memset(tile + row_count * columns, 0, (TILE_ROWS - row_count) * columns * sizeof *tile);
-    for (int token = 0; token < op->token_count; token++) {
-      float y[TILE_ROWS];
-      dot_tile(y, tile, job->in + token * columns, columns);
-      finish_tile(op, token, row, row_count, y);
-    }
+  for (int first = share * job->share_rows; first < end_row; first += band_rows) {
+    int row_count = MIN(band_rows, end_row - first);
+    matrix_widen(band, &op->weight, job->cpu->device.weight_dtype, first, row_count);
+    memset(band + row_count * columns, 0, (band_rows - row_count) * columns * sizeof *band);
+    for (int row = 0; row < row_count; row += TILE_ROWS)
+      for (int token = 0; token < op->token_count; token++) {
+        float y[TILE_ROWS];
+        dot_tile(y, band + row * columns, job->in + token * columns, columns);
+        finish_tile(op, token, first + row, MIN(TILE_ROWS, row_count - row), y);
+      }
   }
 }
 
@@ -77,6 +78,8 @@ void cpu_project(struct device *device, const struct projection *op) {
                    op->norm_epsilon);
     job.in = normed;
   }
-  job.band_rows = TILE_ROWS * (int)CEIL_DIV(BAND_PRODUCTS, TILE_ROWS * columns * op->token_count);
-  thread_pool_run(job.cpu->pool, CEIL_DIV(op->weight.rows, job.band_rows), project_band, &job);
+  job.band_rows = MAX(TILE_ROWS, matrix_band_rows(&op->weight));
+  job.share_rows =
+      job.band_rows * (int)CEIL_DIV(SHARE_PRODUCTS, job.band_rows * columns * op->token_count);
+  thread_pool_run(job.cpu->pool, CEIL_DIV(op->weight.rows, job.share_rows), project_share, &job);
 }

@@ -67,7 +67,7 @@ static struct scene open_scene(void **state) {
     gpu->copy(gpu, weights + i * bytes, values, bytes);
   return (struct scene){.gpu = gpu,
                         .op = {.in = gpu->allocate(gpu, bytes),
-                               .weight = {weights},
+                               .weight = {.values = weights},
                                .out = gpu->allocate(gpu, bytes)},
                         .values = values,
                         .checksum = gpu->allocate(gpu, sizeof(uint32_t))};

@@ -24,7 +24,7 @@ static void check(struct twins *twins, int tokens, int rows, int columns,
                             .token_count = tokens,
                             .norm = has_norm ? norm.on[side] : NULL,
                             .norm_epsilon = 3,
-                            .weight = {weight.on[side], rows, columns},
+                            .weight = {.values = weight.on[side], .rows = rows, .columns = columns},
                             .bias = has_bias ? bias.on[side] : NULL,
                             .finish = finish,
                             .out = out.on[side]};
@@ -70,11 +70,12 @@ static void fused_norm_of_large_values(void **state) {
     struct buffer weight = twins_random(twins, WEIGHTS, (size_t)rows * COLUMNS, 0.05F);
     struct buffer out = twins_poisoned(twins, ACTIVATIONS, (size_t)tokens * rows);
     for (int side = 0; side < SIDES; side++) {
-      struct projection op = {.in = in.on[side],
-                              .token_count = tokens,
-                              .norm = norm.on[side],
-                              .weight = {weight.on[side], rows, COLUMNS},
-                              .out = out.on[side]};
+      struct projection op = {
+          .in = in.on[side],
+          .token_count = tokens,
+          .norm = norm.on[side],
+          .weight = {.values = weight.on[side], .rows = rows, .columns = COLUMNS},
+          .out = out.on[side]};
       twins->devices[side]->kernels->project(twins->devices[side], &op);
     }
     twins_expect_close(twins, out, 1, 3, false);

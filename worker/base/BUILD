@@ -20,6 +20,7 @@ filegroup(
     srcs = [
         "dtype.h",
         "error.h",
+        "format.h",
         "numbers.h",
         "tokens.h",
     ],

@@ -1,6 +1,5 @@
 #include "worker/base/dtype.h"
 
-#include <stdint.h>
 #include <string.h>
 
 #include "worker/base/numbers.h"
@@ -70,5 +69,28 @@ void dtype_convert(void *to, enum dtype to_dtype, const void *from, enum dtype f
       (from_dtype == DTYPE_BF16 ? widen_bf16 : widen_f16)(wide, (const uint16_t *)from + at, block);
       (to_dtype == DTYPE_BF16 ? narrow_bf16 : narrow_f16)((uint16_t *)to + at, wide, block);
     }
+  }
+}
+
+VECTORIZED void fp8_widen(float *restrict to, const uint8_t *from, size_t count, float scale) {
+  for (size_t i = 0; i < count; i++) {
+    uint32_t magnitude = from[i] & 0x7fU;
+    // A subnormal is given the least exponent, and its leading one is then taken away.
+    uint32_t normal = (magnitude + (120U << 3)) << 20;
+    uint32_t subnormal = AS_BITS(AS_FLOAT(normal + (1U << 23)) - 0x1p-6F);
+    uint32_t bits = magnitude < 8 ? subnormal : magnitude == 0x7f ? 0x7fc00000U : normal;
+    to[i] = AS_FLOAT(bits | (uint32_t)(from[i] & 0x80U) << 24) * scale;
+  }
+}
+
+VECTORIZED void fp8_narrow(uint8_t *restrict to, const float *from, size_t count, float scale) {
+  for (size_t i = 0; i < count; i++) {
+    uint32_t bits = AS_BITS(from[i] / scale);
+    uint32_t magnitude = bits & 0x7fffffff;
+    // At 2^14 a float's last place is E4M3's smallest subnormal.
+    uint32_t subnormal = AS_BITS(AS_FLOAT(magnitude) + 0x1p14F) - AS_BITS(0x1p14F);
+    uint32_t normal = (magnitude - (120U << 23) + 0x7ffff + (magnitude >> 20 & 1)) >> 20;
+    uint32_t code = magnitude < AS_BITS(0x1p-6F) ? subnormal : MIN(normal, 0x7eU);
+    to[i] = (uint8_t)((magnitude > 0x7f800000 ? 0x7f : code) | (bits >> 24 & 0x80));
   }
 }
