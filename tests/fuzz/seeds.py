@@ -18,6 +18,7 @@ from tests.support import texts
 from tests.support.architectures import CASES, LLAMA3_ROPE, QWEN2, QWEN3, heads
 from tests.support.checkpoint import CONFIG, write_checkpoint
 from tests.support.client import descriptors, request
+from tests.support.quantised import SCHEMES, write_quantised
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -38,7 +39,8 @@ RARE_SETTINGS = [
     {"rope_scaling": {"type": "linear", "factor": 2}, "original_max_position_embeddings": 64},
     {"rope_scaling": LLAMA3_ROPE, "is_causal": True, "num_experts": 1},
     {**QWEN2, "use_sliding_window": True, "layer_types": ["full_attention", "sliding_attention"]},
-    {"quantization_config": {"quant_method": "fp8"}},
+    {"quantization_config": {"quant_method": "fp8", "ignore": ["lm_head", "re:.*1", "mlp.*"]}},
+    *({"quantization_config": scheme.config} for scheme in SCHEMES.values()),
 ]
 GENERATION = {
     "eos_token_id": [0, 2],
@@ -96,6 +98,12 @@ def safetensors_seeds():
         yield joined(config, b"", b"", whole)
         yield joined(config, b"", b"", header_of(whole))
         yield joined(config, index, header_of(first), header_of(second))
+    for scheme in SCHEMES:
+        with tempfile.TemporaryDirectory() as name:
+            folder, _ = write_quantised(Path(name), scheme, **TINY | {"intermediate_size": 40})
+            config, whole = (path.read_bytes() for path in sorted(folder.glob("[cm]*")))
+        yield joined(config, b"", b"", whole)
+        yield joined(config, b"", b"", header_of(whole))
 
 
 def tokenizer_seeds():

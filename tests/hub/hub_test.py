@@ -330,8 +330,8 @@ def test_models_that_cannot_be_served_are_explained(hub):
 
 
 def test_an_unsupported_model_is_refused_before_its_weights(hub):
-    hub.files["hf_quant_config.json"] = b'{"quantization": {"quant_algo": "FP8"}}'
-    hub.expect_error(2, "FP8")
+    hub.files["hf_quant_config.json"] = b'{"quantization": {"quant_algo": "NVFP4"}}'
+    hub.expect_error(2, "NVFP4")
     assert not hub.storage_requests
 
 

@@ -377,7 +377,7 @@ static void tensors_must_be_those_of_the_config(void **state) {
 static void bad_headers_are_refused(void **state) {
   (void)state;
   static const char *const HEADERS[][2] = {
-      {"{'t':{'dtype':'F8_E4M3','shape':[8],'data_offsets':[0,8]}}", "F8_E4M3"},
+      {"{'t':{'dtype':'F4','shape':[16],'data_offsets':[0,8]}}", "dtype F4"},
       {"{'t':{'shape':[2],'data_offsets':[0,8]}}", "no dtype"},
       {"{'t':{'dtype':'F32','shape':[-2],'data_offsets':[0,8]}}", "invalid shape"},
       {"{'t':{'dtype':'F32','shape':2,'data_offsets':[0,8]}}", "invalid shape"},

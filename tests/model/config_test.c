@@ -257,7 +257,7 @@ static void theta_is_found_in_every_place(void **state) {
 static void unsupported_and_invalid_settings_are_refused_by_name(void **state) {
   (void)state;
   static const char *const CASES[][2] = {
-      {"'quantization_config':{'quant_method':'awq'}", "quantization_config (awq)"},
+      {"'quantization_config':{'quant_method':'hqq'}", "quantization_config: quant_method"},
       {"'quantization':{'bits':4}", "quantization"},
       {"'num_local_experts':8", "mixture of experts"},
       {"'hidden_act':'gelu'", "gelu"},
@@ -294,8 +294,8 @@ static void unsupported_and_invalid_settings_are_refused_by_name(void **state) {
   };
   for (size_t i = 0; i < COUNT_OF(CASES); i++) expect_refusal("llama", CASES[i][0], CASES[i][1]);
   expect_refusal("gemma", "'head_dim':256", "gemma");
-  folder_write_json("hf_quant_config.json", "{'quantization':{'quant_algo':'FP8'}}");
-  expect_refusal("llama", "'head_dim':64", "hf_quant_config.json: quantization (FP8)");
+  folder_write_json("hf_quant_config.json", "{'quantization':{'quant_algo':'NVFP4'}}");
+  expect_refusal("llama", "'head_dim':64", "hf_quant_config.json: quant_algo \"NVFP4\"");
 }
 
 static void the_family_is_named_before_the_quantization(void **state) {

@@ -57,19 +57,21 @@ static void supported_models_are_read(void **state) {
   }
 }
 
-static void quantized_models_are_refused(void **state) {
+static void fp8_models_have_their_scales_groups(void **state) {
   (void)state;
-  static const char *const MODELS[][2] = {
-      {"fp8-block-qwen3-32b", "quantization_config (fp8)"},
-      {"fp8-ct-granite-3.3-8b", "quantization_config (compressed-tensors)"},
-      {"fp8-ct-llama-4-scout", "model_type \"llama4\""},
-      {"fp8-modelopt-llama-3.1-70b", "hf_quant_config.json: quantization (FP8)"},
-  };
+  static const struct {
+    const char *name;
+    int block;
+  } MODELS[] = {{"fp8-block-qwen3-32b", 128},
+                {"fp8-ct-granite-3.3-8b", 0},
+                {"fp8-modelopt-llama-3.1-70b", 0}};
   for (size_t i = 0; i < COUNT_OF(MODELS); i++) {
     struct model_config config;
     struct error error;
-    assert_false(load(MODELS[i][0], &config, &error));
-    assert_refusal(&error, MODELS[i][1]);
+    assert_true(load(MODELS[i].name, &config, &error));
+    assert_int_equal(config.quantization.format.kind, FORMAT_FP8);
+    assert_int_equal(config.quantization.format.group_columns, MODELS[i].block);
+    assert_int_equal(config.quantization.block_rows, MODELS[i].block);
   }
 }
 
@@ -80,7 +82,7 @@ int main(void) {
   }
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(supported_models_are_read),
-      cmocka_unit_test(quantized_models_are_refused),
+      cmocka_unit_test(fp8_models_have_their_scales_groups),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.client import Client, binary
+from tests.support.client import Client, binary, values
 
 START_TIMEOUT_S = 180
 EXIT_TIMEOUT_S = 60
@@ -135,6 +135,14 @@ class Group(Server):
     def __init__(self, model, environment=None, **options):
         super().__init__(model, environment, **options)
         self.await_ready()
+
+
+def prompt_logprobs(model, ids, **options):
+    """Of each id but the first, from a small group that is started for them."""
+    with Group(model, max_batch=1, kv_tokens=len(ids) + 16, **options) as group:
+        return values(
+            group.client.generate(ids, max_tokens=1, prompt_logprobs=True).prompt_logprobs
+        )
 
 
 def _process_fields(pid):

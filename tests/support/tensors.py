@@ -6,6 +6,7 @@ import struct
 import numpy as np
 
 STORED_AS = {"bfloat16": "BF16", "float16": "F16", "float32": "F32"}
+NUMPY_TYPES = {"F16": "<f2", "F32": "<f4", "I32": "<u4", "I8": "u1", "U8": "u1", "F8_E4M3": "u1"}
 
 
 def round_to_bf16(array):
@@ -17,18 +18,23 @@ def round_to_bf16(array):
 def _encode(array, stored):
     if stored == "BF16":
         return (round_to_bf16(array).view(np.uint32) >> 16).astype("<u2").tobytes()
-    return array.astype("<f2" if stored == "F16" else "<f4").tobytes()
+    return array.astype(NUMPY_TYPES[stored]).tobytes()
 
 
 def _decode(data, stored):
     if stored == "BF16":
         return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
-    return np.frombuffer(data, "<f2" if stored == "F16" else "<f4").astype(np.float32)
+    return np.frombuffer(data, NUMPY_TYPES[stored]).astype(np.float32)
 
 
 def save(path, tensors, dtype):
-    header, body, stored = {}, bytearray(), STORED_AS[dtype]
-    for name, array in tensors.items():
+    save_each(path, {name: (STORED_AS[dtype], array) for name, array in tensors.items()})
+
+
+def save_each(path, tensors):
+    """Of (safetensors' dtype, array) pairs. An array of F8_E4M3 holds the codes."""
+    header, body = {}, bytearray()
+    for name, (stored, array) in tensors.items():
         start = len(body)
         body += _encode(array, stored)
         header[name] = {"dtype": stored, "shape": array.shape, "data_offsets": [start, len(body)]}

@@ -6,6 +6,7 @@ PUBLIC_HEADERS = [
     "fingerprint.h",
     "generation.h",
     "layout.h",
+    "quantization.h",
     "settings.h",
     "shard.h",
 ]

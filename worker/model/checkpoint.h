@@ -1,6 +1,7 @@
 // A model's weights, by their role in the forward pass. Nothing is read until it is asked for.
 #pragma once
 
+#include "worker/base/codes.h"
 #include "worker/model/config.h"
 
 // Matrices are [outputs, inputs], as PyTorch stores them. A vector of n values is [n, 1].
@@ -54,11 +55,30 @@ struct checkpoint *checkpoint_random(const struct model_config *config);
 
 void checkpoint_close(struct checkpoint *checkpoint);
 
-// The precision of the matrices; fp32 where they differ.
+// The precision of the plain matrices; fp32 where they differ.
 enum dtype checkpoint_dtype(const struct checkpoint *checkpoint);
 
-// Writes `slice` to `out` as `dtype`, its rows `row_stride_bytes` apart and the gaps untouched. The
-// config must call for the weight: a tied model has no WEIGHT_HEAD. Thread-safe.
+// The tensor that holds a weight, to be freed.
+char *checkpoint_weight_name(const struct checkpoint *checkpoint, enum weight_role role, int layer);
+
+// Plain, fp8 or int4: as the weight is stored, or as it is rounded when it is read.
+struct format checkpoint_format(const struct checkpoint *checkpoint, enum weight_role role,
+                                int layer);
+// Likewise, as far as the config tells.
+struct format checkpoint_announced_format(const struct model_config *config, enum weight_role role,
+                                          int layer);
+
+// What the FP8 cache divides a layer's keys and values by: 1 where the checkpoint does not say.
+bool checkpoint_kv_scales(const struct checkpoint *checkpoint, int layer, float scales[2],
+                          struct error *error);
+
+// Reads a slice of a quantised weight, not empty, in format_from its first column. Free `codes`
+// after an error too. Thread-safe.
+bool checkpoint_read_codes(const struct checkpoint *checkpoint, struct weight_slice slice,
+                           struct codes *codes, struct error *error);
+
+// Writes the values of `slice` to `out` as `dtype`, its rows `row_stride_bytes` apart and the gaps
+// untouched. The config must call for the weight: a tied model has no WEIGHT_HEAD. Thread-safe.
 bool checkpoint_read(const struct checkpoint *checkpoint, struct weight_slice slice,
                      enum dtype dtype, void *out, size_t row_stride_bytes, struct error *error);
 

@@ -12,17 +12,7 @@
 #include "worker/model/rope.h"
 #include "worker/model/settings.h"
 
-static void refuse_quantization(struct settings file, const char *key, const char *method_key) {
-  if (!settings_get(file, key)) return;
-  settings_refuse(file, "%s (%s) is not supported; use the model's bf16 or fp16 checkpoint", key,
-                  settings_text(settings_section(file, key), method_key, "quantized weights"));
-}
-
 static void refuse_unsupported(struct settings file) {
-  refuse_quantization(file, "quantization_config", "quant_method");
-  refuse_quantization(file, "compression_config", "quant_method");
-  refuse_quantization(file, "quantization", "mode");
-
   static const char *const EXPERTS[] = {"num_local_experts", "num_experts", "n_routed_experts"};
   for (size_t i = 0; i < COUNT_OF(EXPERTS); i++)
     if (json_number_value(settings_get(file, EXPERTS[i])) > 1)
@@ -128,6 +118,7 @@ static void read_model(struct settings file, const char *folder, struct model_co
   if (family->reads_multipliers) read_multipliers(text, config);
   caveats_read(text, family, config);
   config->dtype = read_dtype(file, text);
+  quantization_read(settings_get(text, "quantization_config") ? text : file, config);
   const char *tie = "tie_word_embeddings";
   config->tied_embeddings =
       settings_flag(file, tie, settings_flag(text, tie, family->ties_embeddings));
@@ -150,9 +141,7 @@ bool model_config_load(const char *folder, struct model_config *config, struct e
   read_model(file, folder, config);
   if (!settings_close(folder, CONFIG_FILE, file)) return false;
 
-  if (!settings_open(folder, QUANTIZATION_FILE, &file)) return false;
-  refuse_quantization(file, "quantization", "quant_algo");
-  return settings_close(folder, QUANTIZATION_FILE, file) &&
+  return quantization_load(folder, config, error) &&
          generation_load(folder, config->vocab_size, &config->generation, error);
 }
 

@@ -4,6 +4,7 @@
 #include "worker/base/dtype.h"
 #include "worker/base/error.h"
 #include "worker/model/generation.h"
+#include "worker/model/quantization.h"
 
 enum { MODEL_MAX_HEAD_SIZE = 256 };
 
@@ -51,6 +52,7 @@ struct model_config {
   float embedding_scale, logit_scale;
 
   unsigned caveats; // For model_config_log_caveats.
+  struct quantization quantization;
   struct generation_settings generation;
 };
 

@@ -28,6 +28,7 @@ static const char *const PATHS[MODULE_COUNT] = {
     [MODULE_UP] = "mlp.up_proj",
     [MODULE_GATE_UP] = "mlp.gate_up_proj",
     [MODULE_DOWN] = "mlp.down_proj",
+    [MODULE_ATTENTION] = "self_attn",
 };
 
 static const char *const SUFFIXES[PARAMETER_COUNT] = {"weight", "bias"};

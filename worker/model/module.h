@@ -22,6 +22,7 @@ enum module {
   MODULE_UP,
   MODULE_GATE_UP, // Likewise.
   MODULE_DOWN,
+  MODULE_ATTENTION, // Last, since its path starts others. It has only the KV cache's scales.
   MODULE_COUNT,
 };
 

@@ -19,6 +19,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "values are read witho
 enum {
   ROWS_PER_READ = IOV_MAX / 2, // Each takes two parts of a read: itself, and the gap before it.
   STAGING_BYTES = 1 << 20,     // For values that await conversion.
+  MAX_WASTE = 16,              // Bytes read for each that is wanted.
 };
 
 // Counts up to this are exact as doubles, and their sums cannot overflow.
@@ -54,13 +55,31 @@ static bool parse_count(const json_t *value, uint64_t *count) {
 }
 
 static bool parse_dtype(const json_t *value, struct stored_tensor *tensor, struct error *error) {
-  static const char *const NAMES[] = {
-      [DTYPE_F32] = "F32", [DTYPE_BF16] = "BF16", [DTYPE_F16] = "F16"};
-  const char *name = plain_string(value);
-  if (!name) return error_input(error, "has no dtype");
-  for (tensor->dtype = DTYPE_F32; tensor->dtype < COUNT_OF(NAMES); tensor->dtype++)
-    if (strcmp(name, NAMES[tensor->dtype]) == 0) return true;
-  return error_input(error, "dtype %s is not supported; use a BF16, F16 or F32 checkpoint", name);
+  static const struct {
+    const char *name;
+    size_t bytes;
+  } TYPES[] = {[DTYPE_F32] = {"F32", 4},
+               [DTYPE_BF16] = {"BF16", 2},
+               [DTYPE_F16] = {"F16", 2},
+               {"F8_E4M3", 1},
+               {"F8_E5M2", 1},
+               {"F64", 8},
+               {"I64", 8},
+               {"I32", 4},
+               {"I16", 2},
+               {"I8", 1},
+               {"U8", 1},
+               {"BOOL", 1}};
+  tensor->type = plain_string(value);
+  if (!tensor->type) return error_input(error, "has no dtype");
+  for (size_t i = 0; i < COUNT_OF(TYPES); i++) {
+    if (strcmp(tensor->type, TYPES[i].name) != 0) continue;
+    tensor->value_bytes = TYPES[i].bytes;
+    tensor->is_float = i <= DTYPE_F16;
+    if (tensor->is_float) tensor->dtype = (enum dtype)i;
+    return true;
+  }
+  return error_input(error, "dtype %s is not supported", tensor->type);
 }
 
 static bool parse_shape(const json_t *shape, struct stored_tensor *tensor) {
@@ -87,7 +106,7 @@ static bool parse_tensor(const json_t *entry, uint64_t data_offset, struct store
       !parse_count(json_array_get(offsets, 1), &end))
     return error_input(error, "has invalid data_offsets");
   tensor->offset = data_offset + begin;
-  tensor->size_bytes = tensor->rows * tensor->columns * dtype_bytes(tensor->dtype);
+  tensor->size_bytes = tensor->rows * tensor->columns * tensor->value_bytes;
   if (begin + tensor->size_bytes != end)
     return error_input(error, "has data_offsets that do not span its %" PRIu64 " bytes",
                        tensor->size_bytes);
@@ -173,12 +192,12 @@ void safetensors_close(struct safetensors *file) {
 static bool read_stored(const struct stored_tensor *tensor, struct range rows, struct range columns,
                         char *out, size_t row_stride_bytes, struct error *error) {
   int descriptor = tensor->file->descriptor;
-  size_t value_bytes = dtype_bytes(tensor->dtype);
+  size_t value_bytes = tensor->value_bytes;
   size_t row_bytes = (size_t)columns.count * value_bytes;
   size_t stored_row_bytes = tensor->columns * value_bytes, gap_bytes = stored_row_bytes - row_bytes;
   uint64_t offset = tensor->offset + (uint64_t)rows.first * stored_row_bytes +
                     (uint64_t)columns.first * value_bytes;
-  if (!gap_bytes && row_stride_bytes == row_bytes)
+  if (rows.count == 1 || (!gap_bytes && row_stride_bytes == row_bytes))
     return read_bytes(descriptor, out, (size_t)rows.count * row_bytes, offset, error);
 
   char *dropped = NEW(char, gap_bytes);
@@ -214,10 +233,29 @@ static bool read_converted(const struct stored_tensor *tensor, struct range rows
   return ok;
 }
 
+bool safetensors_check_float(const struct stored_tensor *tensor, struct error *error) {
+  return tensor->is_float ||
+         error_input(error, "tensor %s: dtype %s is not supported here, only BF16, F16 and F32",
+                     tensor->name, tensor->type);
+}
+
 bool safetensors_read(const struct stored_tensor *tensor, struct range rows, struct range columns,
                       enum dtype dtype, void *out, size_t row_stride_bytes, struct error *error) {
+  if (!safetensors_check_float(tensor, error)) return error_prefix(error, "%s", tensor->file->path);
   bool ok = dtype == tensor->dtype
                 ? read_stored(tensor, rows, columns, out, row_stride_bytes, error)
                 : read_converted(tensor, rows, columns, dtype, out, row_stride_bytes, error);
   return ok || error_prefix(error, "%s", tensor->file->path);
+}
+
+// A transposed matrix is read in narrow strips. With their gaps, each would cost the whole tensor.
+bool safetensors_read_stored(const struct stored_tensor *tensor, struct range rows,
+                             struct range columns, void *out, struct error *error) {
+  size_t row_bytes = (size_t)columns.count * tensor->value_bytes;
+  int rows_at_once = tensor->columns > (uint64_t)MAX_WASTE * columns.count ? 1 : rows.count;
+  for (int row = 0; row < rows.count; row += rows_at_once)
+    if (!read_stored(tensor, (struct range){rows.first + row, rows_at_once}, columns,
+                     (char *)out + row * row_bytes, row_bytes, error))
+      return error_prefix(error, "%s", tensor->file->path);
+  return true;
 }

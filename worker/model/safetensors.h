@@ -11,6 +11,9 @@ enum { SAFETENSORS_MAX_HEADER_BYTES = 16 << 20 };
 struct stored_tensor {
   const struct safetensors *file;
   const char *name;
+  const char *type; // As the file names it.
+  size_t value_bytes;
+  bool is_float; // Whether it has a `dtype`.
   enum dtype dtype;
   int dimension_count;
   uint64_t rows, columns;      // The first dimension, and the product of the others.
@@ -29,6 +32,13 @@ bool safetensors_open(const char *folder, const char *name, struct safetensors *
                       struct error *error);
 void safetensors_close(struct safetensors *file);
 
+// Refuses a tensor that has no `dtype`.
+bool safetensors_check_float(const struct stored_tensor *tensor, struct error *error);
+
 // As checkpoint_read, for a rectangle that lies within the tensor and is not empty.
 bool safetensors_read(const struct stored_tensor *tensor, struct range rows, struct range columns,
                       enum dtype dtype, void *out, size_t row_stride_bytes, struct error *error);
+
+// Likewise, for a tensor of any type: its values as they are stored, with no gaps.
+bool safetensors_read_stored(const struct stored_tensor *tensor, struct range rows,
+                             struct range columns, void *out, struct error *error);

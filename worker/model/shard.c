@@ -25,12 +25,14 @@ static struct range kv_heads_of(const struct model_config *config, struct range 
   return (struct range){first, CEIL_DIV(heads.first + heads.count, group_size) - first};
 }
 
-// The first ranks have the spare heads, so channels are dealt from the other end.
+// The first ranks have the spare heads, so channels are dealt from the other end. Quantised ones
+// are dealt in whole groups.
 static struct range ffn_of(const struct model_config *config, int rank, int rank_count) {
-  int unit_count = CEIL_DIV(config->ffn_size, SHARD_ALIGNMENT);
+  int unit = MAX(SHARD_ALIGNMENT, config->quantization.format.group_columns);
+  int unit_count = CEIL_DIV(config->ffn_size, unit);
   struct range from_end = split(unit_count, rank_count - 1 - rank, rank_count);
   int first_unit = unit_count - from_end.first - from_end.count;
-  return clip(first_unit * SHARD_ALIGNMENT, from_end.count * SHARD_ALIGNMENT, config->ffn_size);
+  return clip(first_unit * unit, from_end.count * unit, config->ffn_size);
 }
 
 struct shard shard_of(const struct model_config *config, int rank, int rank_count) {

@@ -1,0 +1,222 @@
+#include "worker/model/stored.h"
+
+#include "worker/model/layout.h"
+
+enum { COMPARED_BLOCK_BYTES = 256 << 10 };
+
+struct adoption {
+  const struct stored_tensor *tensor;
+  bool is_preferred; // Of two with one name, the one where the index puts it is.
+};
+
+static bool put(struct adoption adoption, const struct stored_tensor **slot, struct error *error) {
+  if (*slot && strcmp((*slot)->name, adoption.tensor->name) != 0)
+    return error_input(error, "tensors %s and %s are the same weight; remove one", (*slot)->name,
+                       adoption.tensor->name);
+  if (!*slot || adoption.is_preferred) *slot = adoption.tensor;
+  return true;
+}
+
+static bool refuse_extra(const struct stored_tensor *tensor, struct error *error) {
+  return error_input(error, "tensor %s is not part of the model that %s describes", tensor->name,
+                     CONFIG_FILE);
+}
+
+// Returns false if `suffix` is no scale of attention's. Those that are not the cache's go unused.
+static bool adopt_attention_scale(struct stored_layer *layer, const struct stored_tensor *tensor,
+                                  const char *suffix) {
+  static const char *const SUFFIXES[] = {"k_scale",    "v_scale",      "kv_scale",    "q_scale",
+                                         "prob_scale", "k_zero_point", "v_zero_point"};
+  enum { KEYS, VALUES, BOTH };
+  for (size_t i = 0; i < COUNT_OF(SUFFIXES); i++) {
+    if (strcmp(suffix, SUFFIXES[i]) != 0) continue;
+    if (i == KEYS || i == BOTH) layer->kv_scales[KEYS] = tensor;
+    if (i == VALUES || i == BOTH) layer->kv_scales[VALUES] = tensor;
+    return true;
+  }
+  return false;
+}
+
+static bool adopt_tensor(struct stored *stored, const struct model_config *config,
+                         struct adoption adoption, struct error *error) {
+  const struct stored_tensor *tensor = adoption.tensor;
+  struct tensor_name name = module_parse_name(config, tensor->name);
+  if (name.kind == NAME_UNUSED) return true;
+  if (name.kind == NAME_UNKNOWN)
+    return error_input(error, "tensor %s is not part of any supported model", tensor->name);
+  if (name.layer >= config->layer_count) return refuse_extra(tensor, error);
+  struct stored_module *module = &stored->layers[name.layer].modules[name.module];
+  enum code_dialect dialect = config->quantization.dialect;
+  if (dialect && adopt_attention_scale(&stored->layers[name.layer], tensor, name.suffix))
+    return true;
+  enum quantised_part part = quantised_part_of(dialect, tensor, name.suffix);
+  if (part != PART_COUNT)
+    return part == PART_UNUSED || put(adoption, &module->quantised.parts[part], error);
+
+  enum parameter parameter = module_parse_parameter(name.suffix);
+  if (parameter == PARAMETER_COUNT)
+    return error_input(error,
+                       "tensor %s is not part of any supported model, nor of a quantization_config "
+                       "in %s",
+                       tensor->name, CONFIG_FILE);
+  // A tied model may store its head all the same.
+  struct weight_shape shape =
+      module_shape(config, name.module == MODULE_HEAD ? MODULE_EMBEDDING : name.module, parameter);
+  // AutoGPTQ gave every matrix a bias, of zeros.
+  if (!shape.dimension_count && parameter == PARAMETER_BIAS && dialect == DIALECT_GPTQ) return true;
+  if (!shape.dimension_count) return refuse_extra(tensor, error);
+  if (!tensor->is_float)
+    return error_input(error, "tensor %s has dtype %s, which no quantization_config in %s explains",
+                       tensor->name, tensor->type, CONFIG_FILE);
+  return module_check_shape(tensor, shape, error) &&
+         put(adoption, &module->parameters[parameter], error);
+}
+
+static bool open_files(struct stored *stored, const struct model_config *config, const char *folder,
+                       const struct layout *layout, struct error *error) {
+  stored->files = NEW(struct safetensors, layout->files.count);
+  for (size_t i = 0; i < layout->files.count; i++) {
+    const char *name = layout->files.items[i];
+    struct safetensors *file = &stored->files[stored->file_count++];
+    if (!safetensors_open(folder, name, file, error)) return false;
+    for (size_t j = 0; j < file->tensors.count; j++) {
+      const struct stored_tensor *tensor = &file->tensors.items[j];
+      struct adoption adoption = {tensor, layout_places(layout, tensor->name, name)};
+      if (!adopt_tensor(stored, config, adoption, error))
+        return error_prefix(error, "%s", file->path);
+    }
+  }
+  return true;
+}
+
+static bool compare_tensors(const struct stored_tensor *embedding, const struct stored_tensor *head,
+                            bool *are_equal, struct error *error) {
+  enum dtype dtype = embedding->dtype;
+  struct range columns = {0, (int)embedding->columns};
+  size_t row_bytes = embedding->columns * dtype_bytes(dtype);
+  int row_count = (int)embedding->rows, block_rows = (int)CEIL_DIV(COMPARED_BLOCK_BYTES, row_bytes);
+  size_t block_bytes = (size_t)block_rows * row_bytes;
+  char *left = NEW(char, block_bytes);
+  char *right = NEW(char, block_bytes);
+  bool ok = true;
+  *are_equal = true;
+  for (int first = 0; ok && *are_equal && first < row_count; first += block_rows) {
+    struct range rows = {first, MIN(block_rows, row_count - first)};
+    ok = safetensors_read(embedding, rows, columns, dtype, left, row_bytes, error) &&
+         safetensors_read(head, rows, columns, dtype, right, row_bytes, error);
+    *are_equal = memcmp(left, right, (size_t)rows.count * row_bytes) == 0;
+  }
+  free(left);
+  free(right);
+  return ok;
+}
+
+// A tied pair may be stored under either name, or under both. Two that differ were trained apart.
+static bool tie_embeddings(struct stored *stored, struct model_config *config,
+                           struct error *error) {
+  struct stored_module *modules = stored->layers[0].modules;
+  const struct stored_tensor *head = modules[MODULE_HEAD].parameters[PARAMETER_WEIGHT];
+  const struct stored_tensor *embedding = modules[MODULE_EMBEDDING].parameters[PARAMETER_WEIGHT];
+  if (modules[MODULE_HEAD].quantised.parts[PART_CODES]) config->tied_embeddings = false;
+  if (!config->tied_embeddings || !head) return true;
+  if (embedding) return compare_tensors(embedding, head, &config->tied_embeddings, error);
+  modules[MODULE_EMBEDDING].parameters[PARAMETER_WEIGHT] = head;
+  return true;
+}
+
+static bool check_module(const struct stored_module *module, enum module which,
+                         const struct model_config *config, struct error *error) {
+  const struct stored_tensor *any = NULL, *weight = module->parameters[PARAMETER_WEIGHT];
+  for (enum quantised_part part = 0; !any && part < PART_COUNT; part++)
+    any = module->quantised.parts[part];
+  if (!any) return true;
+  struct weight_shape shape = module_shape(config, which, PARAMETER_WEIGHT);
+  if (shape.dimension_count != 2 || config->quantization.format.kind == FORMAT_PLAIN)
+    return refuse_extra(any, error);
+  if (which == MODULE_EMBEDDING)
+    return error_input(error, "tensor %s: a quantised embedding is not supported", any->name);
+  if (weight)
+    return error_input(error, "tensor %s is there, but %s is not quantised", any->name,
+                       weight->name);
+  return quantised_check(&module->quantised, &config->quantization, shape, error);
+}
+
+// These become one matrix on the device.
+static bool check_alike(const struct stored_layer *layer, enum module first, enum module last,
+                        struct error *error) {
+  const struct stored_tensor *codes = NULL, *plain = NULL;
+  for (const struct stored_module *at = layer->modules + first; at <= layer->modules + last; at++) {
+    if (at->quantised.parts[PART_CODES]) codes = at->quantised.parts[PART_CODES];
+    if (at->parameters[PARAMETER_WEIGHT]) plain = at->parameters[PARAMETER_WEIGHT];
+  }
+  return !codes || !plain ||
+         error_input(error, "tensor %s is quantised and %s is not, but they must be alike",
+                     codes->name, plain->name);
+}
+
+static bool check_quantised(struct stored *stored, const struct model_config *config,
+                            struct error *error) {
+  bool is_first = true;
+  for (struct stored_layer *layer = stored->layers; layer < stored->layers + config->layer_count;
+       layer++) {
+    for (enum module module = 0; module < MODULE_COUNT; module++) {
+      if (!check_module(&layer->modules[module], module, config, error)) return false;
+      const struct stored_tensor *scales = layer->modules[module].quantised.parts[PART_SCALES];
+      if (!scales) continue;
+      stored->scale_dtype =
+          is_first || scales->dtype == stored->scale_dtype ? scales->dtype : DTYPE_F32;
+      is_first = false;
+    }
+    if (!check_alike(layer, MODULE_QUERY, MODULE_VALUE, error) ||
+        !check_alike(layer, MODULE_GATE, MODULE_UP, error))
+      return false;
+  }
+  return true;
+}
+
+static bool refuse_missing(const char *folder, struct weight_source source, int layer,
+                           struct error *error) {
+  char *name = module_tensor_name(source.module, layer, source.parameter);
+  error_input(error, "%s: tensor %s is missing, and %s %s", folder, name, CONFIG_FILE,
+              source.module == MODULE_HEAD ? "does not set tie_word_embeddings" : "calls for it");
+  free(name);
+  return false;
+}
+
+// Checks that no tensor is missing, and settles the dtype.
+static bool survey_tensors(struct stored *stored, const struct model_config *config,
+                           const char *folder, struct error *error) {
+  for (int layer = 0; layer < config->layer_count; layer++) {
+    for (enum weight_role role = WEIGHT_EMBEDDING; role < WEIGHT_ROLE_COUNT; role++) {
+      struct weight_shape shape = weight_shape(config, role);
+      if (!shape.dimension_count || (layer > 0 && !weight_is_per_layer(role))) continue;
+      struct weight_source source = module_source(config, role);
+      if (stored_is_quantised(stored, source, layer)) continue;
+      const struct stored_tensor *tensor =
+          stored_module_of(stored, source, layer)->parameters[source.parameter];
+      if (!tensor) return refuse_missing(folder, source, layer, error);
+      if (role == WEIGHT_EMBEDDING) stored->dtype = tensor->dtype;
+      if (shape.dimension_count == 2 && tensor->dtype != stored->dtype) stored->dtype = DTYPE_F32;
+    }
+  }
+  return true;
+}
+
+bool stored_open(const char *folder, struct model_config *config, struct stored *stored,
+                 struct error *error) {
+  *stored = (struct stored){.layers = NEW(struct stored_layer, (size_t)config->layer_count)};
+  struct layout layout;
+  bool ok = layout_read(folder, &layout, error) &&
+            open_files(stored, config, folder, &layout, error) &&
+            tie_embeddings(stored, config, error) &&
+            (check_quantised(stored, config, error) || error_prefix(error, "%s", folder)) &&
+            survey_tensors(stored, config, folder, error);
+  layout_free(&layout);
+  return ok;
+}
+
+void stored_close(struct stored *stored) {
+  for (size_t i = 0; i < stored->file_count; i++) safetensors_close(&stored->files[i]);
+  free(stored->files);
+  free(stored->layers);
+}
