@@ -43,7 +43,7 @@ static uint64_t library_bytes(const struct footprint_basis *basis, const struct 
   if (basis->kind == DEVICE_CPU) return 0;
   uint64_t graph_count = 0;
   for (int size = 1; basis->captures_graphs && size <= basis->limits.slot_count; size++)
-    if (step_bucket(&basis->limits, size) == size) graph_count += 2; // One for each tail.
+    if (step_bucket(&basis->limits, size) == size) graph_count += 3; // For each tail, and none.
   return CUDA_LIBRARY_BYTES + graph_count * basis->config->layer_count * GRAPH_LAYER_BYTES +
          (shard->rank_count > 1 ? NCCL_BYTES : 0);
 }
