@@ -25,7 +25,7 @@ static struct footprint_basis make_basis(void) {
   return (struct footprint_basis){.config = &CONFIG,
                                   .limits = step_limits_for(5, 4000, 70),
                                   .kind = DEVICE_CPU,
-                                  .precision = {DTYPE_BF16, DTYPE_F32}};
+                                  .precision = {.weights = DTYPE_BF16, .activations = DTYPE_F32}};
 }
 
 static uint64_t allocated_bytes;

@@ -53,12 +53,15 @@ static bool read_model(struct memory_plan *plan, struct error *error) {
   const struct group_options *options = &plan->options;
   if (!group_read_config(options, &plan->config, error)) return false;
   enum device_kind kind = options->device == CHOOSE_CPU ? DEVICE_CPU : DEVICE_CUDA;
+  if (!group_options_check_device(options, kind, error)) return false;
   enum dtype stored = plan->config.dtype, narrow = stored == DTYPE_F16 ? DTYPE_F16 : DTYPE_BF16;
+  struct device device = {.kind = kind,
+                          .weight_dtype = kind == DEVICE_CPU ? stored : narrow,
+                          .activation_dtype = kind == DEVICE_CPU ? DTYPE_F32 : narrow,
+                          .packs_weights = options->packing == PACK_ON};
   plan->basis = (struct footprint_basis){.config = &plan->config,
                                          .kind = kind,
-                                         .precision = kind == DEVICE_CPU
-                                                          ? (struct precision){stored, DTYPE_F32}
-                                                          : (struct precision){narrow, narrow},
+                                         .precision = precision_of(&device),
                                          .captures_graphs = !options->no_graph,
                                          .program_bytes = cpu_resident_bytes()};
   return sizing_step_limits(options, &plan->config, kind, &plan->basis.limits, error);

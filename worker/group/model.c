@@ -12,7 +12,8 @@ static bool load_config(const struct group_options *options, const char *folder,
                         struct model_config *config, struct error *error) {
   if (!model_config_load(folder, config, error)) return false;
   model_config_fit_context(config, options->max_context);
-  return shard_check(config, MAX(options->rank_count, options->shard_of), error);
+  return quantization_ask(&config->quantization, group_options_rounding(options), error) &&
+         shard_check(config, MAX(options->rank_count, options->shard_of), error);
 }
 
 // An adapter may change the size of the vocabulary, and untie the head.

@@ -61,6 +61,13 @@ static const struct row {
     {{"--reload-root", "FOLDER", OPTION_TEXT, AT(reload_root), 0, 0,
       "let `reload` read checkpoints under it (default: reloads are refused)"},
      0},
+    {{"--pack-weights", "auto|on|off", OPTION_CHOICE, AT(packing), 0, 0,
+      "hold bf16 in 12 bits with no loss, on the CPU; auto is off"},
+     SIZES_MEMORY},
+    {{"--quantization", "auto|fp8|int4", OPTION_CHOICE, AT(rounding), 0, 0,
+      "round the layers' matrices while loading, which is lossy; auto keeps the checkpoint's "
+      "format"},
+     SIZES_MEMORY | RANKS_AGREE},
     {{"--served-model-name", "NAME", OPTION_TEXT, AT(served_model_name), 0, 0,
       "what clients see (default: the hub name, or the folder's)"},
      0},
@@ -138,4 +145,25 @@ size_t group_options_list_traits(const struct group_options *options,
     option_show(&row->option, options, trait->value, sizeof trait->value);
   }
   return count;
+}
+
+enum format_kind group_options_rounding(const struct group_options *options) {
+  static const enum format_kind KINDS[] = {FORMAT_PLAIN, FORMAT_FP8, FORMAT_INT4};
+  return KINDS[options->rounding];
+}
+
+bool group_options_are_lossy(const struct group_options *options) {
+  return options->rounding != ROUND_NEVER;
+}
+
+struct group_options group_options_exact(const struct group_options *options) {
+  struct group_options exact = *options;
+  exact.rounding = ROUND_NEVER;
+  return exact;
+}
+
+bool group_options_check_device(const struct group_options *options, enum device_kind kind,
+                                struct error *error) {
+  return options->packing != PACK_ON || device_has_formats(kind) ||
+         error_input(error, "--pack-weights on is not supported on a GPU");
 }

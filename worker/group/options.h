@@ -2,12 +2,15 @@
 #pragma once
 
 #include "collective/policy.h"
+#include "worker/base/format.h"
 #include "worker/control/launch.h"
 #include "worker/options/access.h"
 
 struct monitor;
 
 enum device_choice { CHOOSE_AUTO, CHOOSE_CUDA, CHOOSE_CPU };
+enum packing_choice { PACK_AUTO, PACK_ON, PACK_OFF };
+enum rounding_choice { ROUND_NEVER, ROUND_TO_FP8, ROUND_TO_INT4 };
 
 // A zero limit is for the group to choose.
 struct group_options {
@@ -16,6 +19,8 @@ struct group_options {
   int rank_count;
   int device;     // enum device_choice
   int all_reduce; // enum all_reduce_choice
+  int packing;    // enum packing_choice
+  int rounding;   // enum rounding_choice
   bool shares_gpu, no_graph, repeatable, random_weights;
   bool no_prefix_reuse;
   int log_level; // enum log_level
@@ -54,3 +59,14 @@ struct option_set group_options_init(struct group_options *options, unsigned fla
 // The values on which the ranks must agree. Returns their count.
 size_t group_options_list_traits(const struct group_options *options,
                                  struct trait traits[GROUP_MAX_OPTIONS]);
+
+// What --quantization asks for, or FORMAT_PLAIN.
+enum format_kind group_options_rounding(const struct group_options *options);
+
+// Whether any of them changes the model's answers, and the same options without those.
+bool group_options_are_lossy(const struct group_options *options);
+struct group_options group_options_exact(const struct group_options *options);
+
+// Refuses those that a kind of device cannot honour.
+bool group_options_check_device(const struct group_options *options, enum device_kind kind,
+                                struct error *error);

@@ -1,101 +1,114 @@
 #include "worker/rank/loader.h"
 
 #include <stdatomic.h>
-#include <sys/mman.h>
 
-#include "worker/base/numbers.h"
+#include "kernels/formats/matrix.h"
 #include "worker/base/progress.h"
 #include "worker/base/thread_pool.h"
 
 enum { MAX_THREADS = 16 };
 #define PIECE_BYTES (2 * MIB)
-#define HUGE_PAGE_BYTES (2 * MIB)
+// Quantised weights may be stored transposed, and then a piece of few rows takes many short reads.
+#define QUANTISED_PIECE_VALUES (4 * MIB)
 
-struct loader {
+struct piece {
+  struct block *block;
+  struct range rows;
+};
+
+struct run {
+  struct loader *loader;
   const struct checkpoint *checkpoint;
-  struct device *device;
-  char *memory;
-  struct blocks pieces;
-  char *staging;
-  size_t staging_bytes; // For each thread.
+  bool uploads;
+  struct ARRAY_OF(struct piece) pieces;
+  size_t thread_bytes; // Of the staging memory.
+  uint64_t total_bytes;
   struct progress *progress;
   _Atomic uint64_t done_bytes;
   atomic_bool failed;
   struct error *error;
 };
 
-static size_t row_bytes_of(const struct block *block) {
-  return (size_t)block->columns * dtype_bytes(block->dtype);
+static uint64_t bytes_of(const struct block *block, int row_count) {
+  return matrix_bytes(&block->matrix, block->dtype, row_count);
 }
 
-static void cut_into_pieces(struct loader *loader, const struct block *block) {
-  size_t turn_bytes = block->slice_count * row_bytes_of(block);
-  int turn_count = block->rows / block->slice_count;
-  int piece_turns = (int)MAX(PIECE_BYTES / turn_bytes, 1);
-  for (int first = 0; first < turn_count; first += piece_turns) {
-    int turns = MIN(piece_turns, turn_count - first);
-    struct block piece = *block;
-    piece.offset += first * turn_bytes;
-    piece.rows = turns * block->slice_count;
-    for (int i = 0; i < block->slice_count; i++) {
-      struct range *rows = &piece.slices[i].rows;
-      *rows = (struct range){rows->first + first, MIN(turns, rows->count - first)};
-    }
-    array_push(&loader->pieces, piece);
-    loader->staging_bytes = MAX(loader->staging_bytes, ROUND_UP(turns * turn_bytes, sizeof(float)));
-  }
+static void cut_into_pieces(struct run *run, struct block *block) {
+  struct weight_slice source = block->sources[0].slice;
+  size_t values = format_is_quantised(checkpoint_format(run->checkpoint, source.role, source.layer))
+                      ? QUANTISED_PIECE_VALUES
+                      : PIECE_BYTES / dtype_bytes(block->dtype);
+  int rows = block->matrix.rows;
+  int piece_rows = BAND_ROWS * (int)MAX(values / BAND_ROWS / block->matrix.columns, 1);
+  for (int first = 0; first < rows; first += piece_rows)
+    array_push(&run->pieces, (struct piece){block, {first, MIN(piece_rows, rows - first)}});
+  uint64_t piece_bytes = bytes_of(block, MIN(piece_rows, rows));
+  run->thread_bytes = MAX(run->thread_bytes, ROUND_UP(piece_bytes, sizeof(float)));
+  run->total_bytes += bytes_of(block, rows);
+  block->overflows = false;
 }
 
 static void load_piece(void *context, int index, int thread) {
-  struct loader *loader = context;
-  if (loader->failed) return;
-  const struct block *piece = &loader->pieces.items[index];
-  char *staging = loader->staging + thread * loader->staging_bytes;
-  size_t row_bytes = row_bytes_of(piece), bytes = piece->rows * row_bytes;
-  struct range rows = piece->slices[0].rows, columns = piece->slices[0].columns;
-  if (rows.count * piece->slice_count < piece->rows || columns.count < piece->columns)
-    memset(staging, 0, bytes);
-
+  struct run *run = context;
+  if (run->failed) return;
+  struct block *block = run->pieces.items[index].block;
+  struct range rows = run->pieces.items[index].rows;
+  struct device *device = run->loader->device;
+  char *staging = run->loader->staging + thread * run->thread_bytes;
   struct error error;
-  for (int i = 0; i < piece->slice_count && rows.count > 0 && columns.count > 0; i++)
-    if (!checkpoint_read(loader->checkpoint, piece->slices[i], piece->dtype,
-                         staging + i * row_bytes, piece->slice_count * row_bytes, &error)) {
-      if (!atomic_exchange(&loader->failed, true)) *loader->error = error;
-      return;
-    }
-  loader->device->upload(loader->device, loader->memory + piece->offset, staging, bytes);
-  loader->done_bytes += bytes;
-  if (thread == 0 && loader->progress) progress_show(loader->progress, loader->done_bytes);
-}
-
-// Faulting in small pages would take a CPU rank longer than reading its shard does.
-static void prefer_huge_pages(char *memory, uint64_t bytes) {
-  size_t lead_bytes = -(uintptr_t)memory % HUGE_PAGE_BYTES;
-  if (bytes > lead_bytes) madvise(memory + lead_bytes, bytes - lead_bytes, MADV_HUGEPAGE);
-}
-
-bool loader_run(const struct blocks *blocks, const struct checkpoint *checkpoint,
-                struct device *device, char *memory, bool shows_progress, struct error *error) {
-  struct loader loader = {
-      .checkpoint = checkpoint, .device = device, .memory = memory, .error = error};
-  uint64_t total_bytes = 0;
-  for (size_t i = 0; i < blocks->count; i++) {
-    cut_into_pieces(&loader, &blocks->items[i]);
-    total_bytes += blocks->items[i].rows * row_bytes_of(&blocks->items[i]);
+  enum block_outcome outcome = block->overflows
+                                   ? BLOCK_OVERFLOWS
+                                   : block_make(block, run->checkpoint, rows, staging, &error);
+  if (outcome == BLOCK_OVERFLOWS) {
+    block->overflows = true;
+    error_failure(&error, "the checkpoint changed while it was being read");
   }
-  if (device->kind == DEVICE_CPU) prefer_huge_pages(memory, total_bytes);
+  if (outcome == BLOCK_UNREADABLE || (outcome == BLOCK_OVERFLOWS && run->uploads)) {
+    if (!atomic_exchange(&run->failed, true)) *run->error = error;
+    return;
+  }
+  uint64_t bytes = bytes_of(block, rows.count);
+  if (run->uploads)
+    device->upload(device, (char *)block->matrix.values + bytes_of(block, rows.first), staging,
+                   bytes);
+  run->done_bytes += bytes;
+  if (thread == 0 && run->progress) progress_show(run->progress, run->done_bytes);
+}
+
+static bool reserve_staging(struct loader *loader, size_t bytes, struct error *error) {
+  if (bytes <= loader->staging_bytes) return true;
+  loader->staging = loader->device->allocate_pinned(loader->device, bytes);
+  loader->staging_bytes = loader->staging ? bytes : 0;
+  return loader->staging || error_failure(error, "too little pinned host memory to load weights");
+}
+
+static bool load(struct loader *loader, struct blocks *blocks, const struct checkpoint *checkpoint,
+                 bool uploads, struct error *error) {
+  struct run run = {.loader = loader, .checkpoint = checkpoint, .uploads = uploads, .error = error};
+  for (size_t i = 0; i < blocks->count; i++)
+    if (uploads || blocks->items[i].matrix.format.kind == FORMAT_PACKED)
+      cut_into_pieces(&run, &blocks->items[i]);
   int thread_count = MIN(thread_pool_core_count(), MAX_THREADS);
-  loader.staging = device->allocate_pinned(device, thread_count * loader.staging_bytes);
-  if (loader.staging) {
-    struct progress progress = progress_start("loading weights", total_bytes);
-    if (shows_progress) loader.progress = &progress;
+  run.failed = !reserve_staging(loader, thread_count * run.thread_bytes, error);
+  if (!run.failed && run.pieces.count) {
+    struct progress progress =
+        progress_start(uploads ? "loading weights" : "trying to pack weights", run.total_bytes);
+    if (loader->shows_progress) run.progress = &progress;
     struct thread_pool *pool = thread_pool_create(thread_count);
-    thread_pool_run(pool, (int)loader.pieces.count, load_piece, &loader);
+    thread_pool_run(pool, (int)run.pieces.count, load_piece, &run);
     thread_pool_free(pool);
     progress_finish(&progress);
-  } else {
-    loader.failed = !error_failure(error, "too little pinned host memory to load weights");
   }
-  array_free(&loader.pieces);
-  return !loader.failed;
+  array_free(&run.pieces);
+  return !run.failed;
+}
+
+bool loader_fill(struct loader *loader, struct blocks *blocks, const struct checkpoint *checkpoint,
+                 struct error *error) {
+  return load(loader, blocks, checkpoint, true, error);
+}
+
+bool loader_try_packing(struct loader *loader, struct blocks *blocks,
+                        const struct checkpoint *checkpoint, struct error *error) {
+  return load(loader, blocks, checkpoint, false, error);
 }

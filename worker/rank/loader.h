@@ -1,21 +1,20 @@
 // Moves weights from a checkpoint to a device: many threads, each through a small pinned buffer.
 #pragma once
 
-#include "kernels/device.h"
-#include "worker/base/array.h"
-#include "worker/model/checkpoint.h"
+#include "worker/rank/block.h"
 
-// Contiguous rows on the device. Two slices take turns row by row; what none covers is zero.
-struct block {
-  uint64_t offset;
-  enum dtype dtype;
-  int rows, columns;
-  int slice_count;
-  struct weight_slice slices[2];
+// Starts out zeroed, but for the first two.
+struct loader {
+  struct device *device;
+  bool shows_progress;
+  char *staging; // Kept from one run to the next, since pinned memory lasts as long as the device.
+  size_t staging_bytes;
 };
 
-struct blocks ARRAY_OF(struct block);
+// Fills the blocks. A packed one that overflows is an error.
+bool loader_fill(struct loader *loader, struct blocks *blocks, const struct checkpoint *checkpoint,
+                 struct error *error);
 
-// Fills the blocks, whose offsets count from `memory`.
-bool loader_run(const struct blocks *blocks, const struct checkpoint *checkpoint,
-                struct device *device, char *memory, bool shows_progress, struct error *error);
+// Finds out which of the packed blocks overflow, and writes none.
+bool loader_try_packing(struct loader *loader, struct blocks *blocks,
+                        const struct checkpoint *checkpoint, struct error *error);

@@ -1,0 +1,29 @@
+// One matrix or vector on the device, and how its bytes are made from a checkpoint.
+#pragma once
+
+#include "kernels/kernels.h"
+#include "worker/base/array.h"
+#include "worker/model/checkpoint.h"
+
+enum { BLOCK_MAX_SOURCES = 3 };
+
+// What no source covers is zero.
+struct block {
+  struct matrix matrix;
+  enum dtype dtype; // Of its values, unless they are quantised.
+  int source_count;
+  struct {
+    struct weight_slice slice;
+    int first_row; // In the block.
+  } sources[BLOCK_MAX_SOURCES];
+  int row_step;           // From one row of a source to its next. Above 1, the sources take turns.
+  _Atomic bool overflows; // It is packed, and the last pass of the loader met too many strays.
+};
+
+struct blocks ARRAY_OF(struct block);
+
+enum block_outcome { BLOCK_MADE, BLOCK_OVERFLOWS, BLOCK_UNREADABLE };
+
+// Writes the bytes of `rows`, which start a band and a turn of the sources, to host memory.
+enum block_outcome block_make(const struct block *block, const struct checkpoint *checkpoint,
+                              struct range rows, void *out, struct error *error);

@@ -1,0 +1,159 @@
+#include "worker/rank/recipe.h"
+
+#include "kernels/formats/matrix.h"
+
+enum { ALIGNMENT_BYTES = 256 };
+
+struct layout {
+  struct recipe recipe;
+  uint64_t bytes;
+  int layer;
+  struct blocks blocks;
+};
+
+// Slices of one or more weights that make up the rows of one matrix or vector.
+struct stack {
+  int count;
+  enum weight_role roles[BLOCK_MAX_SOURCES];
+  struct range rows[BLOCK_MAX_SOURCES];
+  bool interleaved; // Two slices take turns, rather than follow each other.
+  int padded_rows;  // Of each slice, if more than it has.
+};
+
+static struct range scaled(struct range range, int factor) {
+  return (struct range){range.first * factor, range.count * factor};
+}
+
+static struct stack single(enum weight_role role, struct range rows) {
+  return (struct stack){.count = 1, .roles = {role}, .rows = {rows}};
+}
+
+static const void *address_of(const struct layout *layout, uint64_t offset) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): there may be no memory to point into yet.
+  return (const void *)((uintptr_t)layout->recipe.memory + offset);
+}
+
+static struct matrix place(struct layout *layout, struct stack stack, enum dtype dtype,
+                           struct format format, struct range columns, int padded_columns) {
+  layout->bytes = ROUND_UP(layout->bytes, ALIGNMENT_BYTES);
+  struct block block = {.matrix = {address_of(layout, layout->bytes), 0, padded_columns, format},
+                        .dtype = dtype,
+                        .source_count = stack.count,
+                        .row_step = stack.interleaved ? stack.count : 1};
+  for (int i = 0; i < stack.count; i++) {
+    block.sources[i].slice =
+        (struct weight_slice){stack.roles[i], layout->layer, stack.rows[i], columns};
+    block.sources[i].first_row = stack.interleaved ? i : block.matrix.rows;
+    block.matrix.rows += MAX(stack.rows[i].count, stack.padded_rows);
+  }
+  array_push(&layout->blocks, block);
+  layout->bytes += matrix_bytes(&block.matrix, dtype, block.matrix.rows);
+  return block.matrix;
+}
+
+// Of the next block. The embedding is looked up by row, so it stays plain, and a tied head with it.
+static struct format choose_format(const struct layout *layout, enum weight_role role,
+                                   int first_column) {
+  const struct recipe *recipe = &layout->recipe;
+  struct format given = recipe->checkpoint
+                            ? checkpoint_format(recipe->checkpoint, role, layout->layer)
+                            : checkpoint_announced_format(recipe->config, role, layout->layer);
+  if (format_is_quantised(given))
+    return recipe->precision.widens ? (struct format){0} : format_from(given, first_column);
+  bool packs = recipe->precision.packs && recipe->precision.weights == DTYPE_BF16 &&
+               role != WEIGHT_EMBEDDING &&
+               !(recipe->tried && recipe->tried->items[layout->blocks.count].overflows);
+  return (struct format){.kind = packs ? FORMAT_PACKED : FORMAT_PLAIN};
+}
+
+static struct matrix place_matrix(struct layout *layout, struct stack stack, struct range columns,
+                                  int padded_columns) {
+  return place(layout, stack, layout->recipe.precision.weights,
+               choose_format(layout, stack.roles[0], columns.first), columns, padded_columns);
+}
+
+static const void *place_vector(struct layout *layout, bool present, struct stack stack) {
+  if (!present) return NULL;
+  enum dtype dtype = layout->recipe.precision.activations;
+  return place(layout, stack, dtype, (struct format){0}, (struct range){0, 1}, 1).values;
+}
+
+static const void *place_whole(struct layout *layout, bool present, enum weight_role role,
+                               int size) {
+  return place_vector(layout, present, single(role, (struct range){0, size}));
+}
+
+// A matrix that is split by its outputs.
+static struct matrix place_rows(struct layout *layout, struct stack stack) {
+  int hidden = layout->recipe.config->hidden_size;
+  return place_matrix(layout, stack, (struct range){0, hidden}, hidden);
+}
+
+// A matrix that is split by its inputs.
+static struct matrix place_columns(struct layout *layout, enum weight_role role,
+                                   struct range columns, int padded_columns) {
+  struct stack stack = single(role, (struct range){0, layout->recipe.config->hidden_size});
+  return place_matrix(layout, stack, columns, padded_columns);
+}
+
+static void place_layer(struct layout *layout, struct layer_weights *layer) {
+  const struct model_config *config = layout->recipe.config;
+  const struct shard *shard = layout->recipe.shard;
+  int hidden = config->hidden_size;
+  bool first = shard->rank == 0;
+  struct range q = scaled(shard->heads, config->head_size), ffn = shard->ffn;
+  struct range kv = scaled(shard->kv_heads, config->head_size);
+  struct stack qkv = {3, {WEIGHT_QUERY, WEIGHT_KEY, WEIGHT_VALUE}, {q, kv, kv}, false, 0};
+  struct stack qkv_bias = {
+      3, {WEIGHT_QUERY_BIAS, WEIGHT_KEY_BIAS, WEIGHT_VALUE_BIAS}, {q, kv, kv}, false, 0};
+  struct stack gate_up = {2, {WEIGHT_GATE, WEIGHT_UP}, {ffn, ffn}, true, shard->ffn_width};
+  struct stack gate_up_bias = {
+      2, {WEIGHT_GATE_BIAS, WEIGHT_UP_BIAS}, {ffn, ffn}, true, shard->ffn_width};
+
+  layer->qkv.norm = place_whole(layout, true, WEIGHT_ATTENTION_NORM, hidden);
+  layer->qkv.weight = place_rows(layout, qkv);
+  layer->qkv.bias = place_vector(layout, config->qkv_bias, qkv_bias);
+  layer->query_norm = place_whole(layout, config->qk_norm, WEIGHT_QUERY_NORM, config->head_size);
+  layer->key_norm = place_whole(layout, config->qk_norm, WEIGHT_KEY_NORM, config->head_size);
+  layer->out.weight = place_columns(layout, WEIGHT_OUT, q, q.count);
+  layer->out.bias = place_whole(layout, config->out_bias && first, WEIGHT_OUT_BIAS, hidden);
+  layer->gate_up.norm = place_whole(layout, true, WEIGHT_FFN_NORM, hidden);
+  layer->gate_up.weight = place_rows(layout, gate_up);
+  layer->gate_up.bias = place_vector(layout, config->ffn_bias, gate_up_bias);
+  layer->down.weight = place_columns(layout, WEIGHT_DOWN, ffn, shard->ffn_width);
+  layer->down.bias = place_whole(layout, config->ffn_bias && first, WEIGHT_DOWN_BIAS, hidden);
+}
+
+struct weights recipe_place(const struct recipe *recipe) {
+  const struct model_config *config = recipe->config;
+  const struct shard *shard = recipe->shard;
+  struct layout layout = {.recipe = *recipe};
+  struct weights weights = {.layers = NEW(struct layer_weights, config->layer_count),
+                            .memory = recipe->memory};
+  uint64_t head_bytes =
+      (uint64_t)shard->vocab_width * config->hidden_size * dtype_bytes(recipe->precision.weights);
+
+  // Padded so that every rank's slice of a tied head lies within it.
+  struct stack table = single(WEIGHT_EMBEDDING, (struct range){0, config->vocab_size});
+  table.padded_rows = shard->rank_count * shard->vocab_width;
+  weights.embedding = place_rows(&layout, table);
+  uint64_t table_bytes = layout.bytes;
+
+  weights.head.norm = place_whole(&layout, true, WEIGHT_FINAL_NORM, config->hidden_size);
+  if (config->tied_embeddings) {
+    weights.head.weight = (struct matrix){.values = address_of(&layout, shard->rank * head_bytes),
+                                          .rows = shard->vocab_width,
+                                          .columns = config->hidden_size};
+  } else {
+    struct stack head = single(WEIGHT_HEAD, shard->vocab);
+    head.padded_rows = shard->vocab_width;
+    weights.head.weight = place_rows(&layout, head);
+  }
+  for (; layout.layer < config->layer_count; layout.layer++)
+    place_layer(&layout, &weights.layers[layout.layer]);
+
+  weights.blocks = layout.blocks;
+  weights.bytes = layout.bytes;
+  weights.streamed_bytes = layout.bytes - table_bytes + (config->tied_embeddings ? head_bytes : 0);
+  return weights;
+}
