@@ -163,6 +163,16 @@ class Client:
     def status(self):
         return self.call("GetStatus", b"", "Status")
 
+    def start_reload(self, model):
+        """Begins a Reload call, and returns its future."""
+        parse = message_class("ReloadResponse").FromString
+        method = self.channel.unary_unary(SERVICE + "Reload", response_deserializer=parse)
+        message = _serialize(message_class("ReloadRequest")(model=str(model)))
+        return method.future(message, timeout=CALL_TIMEOUT_S, metadata=self.metadata)
+
+    def reload(self, model):
+        return self.start_reload(model).result()
+
     def wait_for_load(self, running, waiting=0):
         def reached():
             status = self.status()

@@ -7,6 +7,7 @@ bool serve_command(const struct invocation *invocation, struct error *error);
 bool generate_command(const struct invocation *invocation, struct error *error);
 bool batch_command(const struct invocation *invocation, struct error *error);
 bool status_command(const struct invocation *invocation, struct error *error);
+bool reload_command(const struct invocation *invocation, struct error *error);
 bool check_command(const struct invocation *invocation, struct error *error);
 bool plan_command(const struct invocation *invocation, struct error *error);
 bool download_command(const struct invocation *invocation, struct error *error);

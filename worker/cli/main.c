@@ -22,6 +22,8 @@ static const struct command {
      "--model " MODEL " --input requests.jsonl --output answers.jsonl"},
     {"status", status_command, "Show a server's ranks, devices, load and KV use.",
      "--server 127.0.0.1:50051"},
+    {"reload", reload_command, "Replace a server's weights with a checkpoint's of the same shape.",
+     "--server 127.0.0.1:50051 --model runs/checkpoint-500"},
     {"plan", plan_command, "Show each rank's shard and memory, and how many tokens of KV fit.",
      "--model " MODEL " --tp 2 --gpu-memory 80G"},
     {"check", check_command, "Try this machine's devices and collectives, with no model.",

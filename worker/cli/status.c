@@ -26,12 +26,13 @@ static void print_json(void *context, const void *message) {
                                            (json_int_t)rank->graph_replays));
   }
   output_json(json_pack(
-      "{so so si si so si si si sI sI sI}", "model", string_of(status->model), "version",
+      "{so so si si so si si si sI sI sI so sI}", "model", string_of(status->model), "version",
       string_of(status->version), "max_context", status->max_context, "vocab_size",
       status->vocab_size, "ranks", ranks, "running_requests", status->running_requests,
       "waiting_requests", status->waiting_requests, "open_calls", status->open_calls,
       "kv_tokens_total", (json_int_t)status->kv_tokens_total, "kv_tokens_used",
-      (json_int_t)status->kv_tokens_used, "preemptions", (json_int_t)status->preemptions));
+      (json_int_t)status->kv_tokens_used, "preemptions", (json_int_t)status->preemptions,
+      "checkpoint", string_of(status->checkpoint), "reloads", (json_int_t)status->reloads));
 }
 
 // A server's text must not command the terminal.
@@ -46,7 +47,9 @@ static void print_table(void *context, const void *message) {
   const Lockstep__V1__Status *status = message;
   fputs("model     ", stdout);
   print_padded(status->model, 0);
-  printf(" (context %u, vocabulary %u)\nversion   ", status->max_context, status->vocab_size);
+  printf(" (context %u, vocabulary %u)\nweights   ", status->max_context, status->vocab_size);
+  print_padded(status->checkpoint, 0);
+  printf(" (%" PRIu64 " reloads so far)\nversion   ", status->reloads);
   print_padded(status->version, 0);
   printf("\nrequests  %u running, %u waiting; %u open calls\n", status->running_requests,
          status->waiting_requests, status->open_calls);

@@ -53,6 +53,7 @@ void control_send_order(struct control *control, struct step_order order,
   Lockstep__Control__Order wire = LOCKSTEP__CONTROL__ORDER__INIT;
   wire.launch = order.launches ? &wire_plan : NULL;
   wire.collects = order.collects;
+  wire.reloads = order.reloads;
   if (order.finishes)
     wire.masks = rpc_bytes(plan->masks.items, plan->masks.count * sizeof(uint32_t));
   ControlMessage message = CONTROL_MESSAGE;
@@ -80,7 +81,8 @@ bool control_await_order(struct control *control, struct step_order *order,
     const Lockstep__Control__Order *wire = message->order;
     *order = (struct step_order){.launches = wire->launch != NULL,
                                  .collects = wire->collects,
-                                 .finishes = wire->masks.len > 0};
+                                 .finishes = wire->masks.len > 0,
+                                 .reloads = wire->reloads};
     if (wire->launch) unpack_plan(wire->launch, plan);
     if (order->finishes)
       array_append(&plan->masks, wire->masks.data, wire->masks.len / sizeof(uint32_t));

@@ -1,6 +1,10 @@
 #include "worker/engine/engine.h"
 
+#include <math.h>
+#include <stdio.h>
+
 #include "worker/base/thread.h"
+#include "worker/base/utf8.h"
 #include "worker/engine/load_log.h"
 #include "worker/engine/masker.h"
 #include "worker/engine/step_timer.h"
@@ -24,12 +28,13 @@ struct engine {
   pthread_mutex_t lock; // Guards the rest.
   pthread_cond_t changed;
   struct engine_options options;
-  struct ARRAY_OF(struct request *) arrivals;
+  struct ARRAY_OF(struct request *) arrivals, held;
+  struct engine_weights weights;
   struct scheduler_load load;
   struct request_meter shown_meter;
   uint64_t steps;
   struct rank_work *work; // By rank.
-  bool idle, stopping;
+  bool idle, holds, stopping;
 };
 
 static void record_work(struct engine *engine, int rank, uint64_t graph_replays, double time_s) {
@@ -78,6 +83,21 @@ static void finish_under_masks(struct engine *engine) {
   rank_finish(engine->rank, &engine->plan);
 }
 
+// With the lock held.
+static void end_cancelled_held(struct engine *engine) {
+  size_t kept = 0;
+  for (size_t i = 0; i < engine->held.count; i++) {
+    struct request *request = engine->held.items[i];
+    if (request_is_cancelled(request)) {
+      request_advance(request, NULL, REQUEST_CANCELLED);
+      request_release(request);
+    } else {
+      engine->held.items[kept++] = request;
+    }
+  }
+  engine->held.count = kept;
+}
+
 // Takes in new requests, and asks the scheduler what to do.
 static struct step_order decide(struct engine *engine) {
   pthread_mutex_lock(&engine->lock);
@@ -87,6 +107,7 @@ static struct step_order decide(struct engine *engine) {
     request_release(engine->arrivals.items[i]);
   }
   engine->arrivals.count = 0;
+  end_cancelled_held(engine);
   if (engine->stopping) scheduler_stop(engine->scheduler);
   struct step_plan *plan = &engine->plan;
   struct step_order order = scheduler_decide(engine->scheduler, plan);
@@ -128,6 +149,11 @@ static void *run(void *argument) {
   }
 }
 
+static void name_weights(struct engine *engine, const char *checkpoint) {
+  snprintf(engine->weights.checkpoint, sizeof engine->weights.checkpoint, "%s", checkpoint);
+  utf8_repair(engine->weights.checkpoint);
+}
+
 struct engine *engine_start(struct rank *rank, struct control *control,
                             struct engine_options options) {
   struct engine *engine = NEW(struct engine, 1);
@@ -140,6 +166,7 @@ struct engine *engine_start(struct rank *rank, struct control *control,
       .changed = PTHREAD_COND_INITIALIZER,
       .options = options,
       .work = NEW(struct rank_work, options.rank_count)};
+  if (options.checkpoint) name_weights(engine, options.checkpoint);
   engine->thread = thread_start(run, engine);
   return engine;
 }
@@ -163,6 +190,7 @@ void engine_stop(struct engine *engine) {
   step_plan_free(&engine->plan);
   masker_free(&engine->masker);
   array_free(&engine->arrivals);
+  array_free(&engine->held);
   free(engine->work);
   free(engine);
 }
@@ -173,7 +201,7 @@ static bool queue_has_room(const struct engine *engine, size_t count) {
   int free_slots = load.waiting_count > load.deferred_count
                        ? load.deferred_count
                        : engine->options.limits.slot_count - load.running_count;
-  return (size_t)load.waiting_count + engine->arrivals.count + count <=
+  return (size_t)load.waiting_count + engine->arrivals.count + engine->held.count + count <=
          (size_t)engine->options.max_queue + (size_t)free_slots;
 }
 
@@ -185,7 +213,7 @@ bool engine_submit(struct engine *engine, struct request *const *requests, size_
     for (size_t i = 0; i < count; i++) {
       request_hold(requests[i]);
       request_arrive(requests[i], &engine->meter, now_s);
-      array_push(&engine->arrivals, requests[i]);
+      array_push(engine->holds ? &engine->held : &engine->arrivals, requests[i]);
     }
     pthread_cond_broadcast(&engine->changed);
   }
@@ -193,10 +221,37 @@ bool engine_submit(struct engine *engine, struct request *const *requests, size_
   return accepts;
 }
 
-void engine_await_idle(struct engine *engine) {
+bool engine_await_idle_until(struct engine *engine, double deadline_s) {
   pthread_mutex_lock(&engine->lock);
-  while (!engine->idle || engine->arrivals.count)
-    pthread_cond_wait(&engine->changed, &engine->lock);
+  bool is_in_time = true;
+  while (is_in_time && (!engine->idle || engine->arrivals.count))
+    is_in_time = clock_wait_until(&engine->changed, &engine->lock, deadline_s);
+  pthread_mutex_unlock(&engine->lock);
+  return is_in_time;
+}
+
+void engine_await_idle(struct engine *engine) {
+  engine_await_idle_until(engine, INFINITY);
+}
+
+void engine_hold(struct engine *engine) {
+  pthread_mutex_lock(&engine->lock);
+  engine->holds = true;
+  pthread_mutex_unlock(&engine->lock);
+}
+
+void engine_resume(struct engine *engine, const char *checkpoint) {
+  pthread_mutex_lock(&engine->lock);
+  if (checkpoint) {
+    ASSERT(engine->idle && !engine->arrivals.count);
+    scheduler_forget_prefixes(engine->scheduler);
+    name_weights(engine, checkpoint);
+    engine->weights.reloads++;
+  }
+  array_append(&engine->arrivals, engine->held.items, engine->held.count);
+  engine->held.count = 0;
+  engine->holds = false;
+  pthread_cond_broadcast(&engine->changed);
   pthread_mutex_unlock(&engine->lock);
 }
 
@@ -211,8 +266,8 @@ struct engine_load engine_load(struct engine *engine) {
   struct engine_load load = {.running_requests = engine->load.running_count,
                              .max_running_requests = engine->options.limits.slot_count,
                              .max_waiting_requests = engine->options.max_queue,
-                             .waiting_requests =
-                                 engine->load.waiting_count + (int)engine->arrivals.count,
+                             .waiting_requests = engine->load.waiting_count +
+                                                 (int)(engine->arrivals.count + engine->held.count),
                              .kv_tokens_total = (uint64_t)engine->options.page_count * PAGE_TOKENS,
                              .kv_tokens_used = (uint64_t)engine->load.held_pages * PAGE_TOKENS,
                              .steps = engine->steps,
@@ -221,6 +276,13 @@ struct engine_load engine_load(struct engine *engine) {
                              .generated_tokens = engine->shown_meter.generated_tokens};
   pthread_mutex_unlock(&engine->lock);
   return load;
+}
+
+struct engine_weights engine_weights(struct engine *engine) {
+  pthread_mutex_lock(&engine->lock);
+  struct engine_weights weights = engine->weights;
+  pthread_mutex_unlock(&engine->lock);
+  return weights;
 }
 
 struct request_meter engine_meter(struct engine *engine) {

@@ -2,7 +2,8 @@
 
 #include "worker/engine/step_timer.h"
 
-void follower_run(struct rank *rank, struct control *control) {
+void follower_run(struct rank *rank, struct control *control, void (*reload)(void *context),
+                  void *context) {
   struct step_plan plan = {0};
   struct step_timer timer = {0};
   for (struct step_order order; control_await_order(control, &order, &plan);) {
@@ -11,6 +12,7 @@ void follower_run(struct rank *rank, struct control *control) {
       rank_launch(rank, &plan);
     }
     if (order.finishes) rank_finish(rank, &plan);
+    if (order.reloads) reload(context);
     if (!order.collects) continue;
     struct step_result result = rank_collect(rank);
     control_acknowledge(control, (struct acknowledgement){result.number, result.checksum,

@@ -4,5 +4,6 @@
 #include "worker/control/control.h"
 #include "worker/rank/rank.h"
 
-// Returns when the leader says stop.
-void follower_run(struct rank *rank, struct control *control);
+// Returns when the leader says stop. On an order to reload, it calls `reload`.
+void follower_run(struct rank *rank, struct control *control, void (*reload)(void *context),
+                  void *context);

@@ -12,6 +12,8 @@
 #include "worker/base/utf8.h"
 #include "worker/engine/follower.h"
 #include "worker/group/model.h"
+#include "worker/group/reload.h"
+#include "worker/group/reload_files.h"
 #include "worker/group/sizing.h"
 #include "worker/group/text.h"
 
@@ -21,6 +23,12 @@ struct report {
   uint64_t weight_bytes;
   int64_t pages_that_fit;
 };
+
+static bool find_reload_root(struct group *group, struct error *error) {
+  const char *option = group->team.options.reload_root;
+  if (option) group->reload_root = reload_root_resolve(option, error);
+  return group_agree(group, !option || group->reload_root, error);
+}
 
 static bool load_rank(struct group *group, struct error *error) {
   struct team *team = &group->team;
@@ -95,6 +103,7 @@ static bool destroy(struct group *group, bool succeeded, struct error *error) {
   free(group->ranks);
   free(group->folder);
   free(group->model_name);
+  free(group->reload_root);
   succeeded = team_leave(&group->team, succeeded, error);
   free(group);
   return succeeded;
@@ -103,7 +112,7 @@ static bool destroy(struct group *group, bool succeeded, struct error *error) {
 static void follow_and_exit(struct group *group, bool has_started, struct error *error) {
   struct monitor *monitor = group->team.options.monitor;
   monitor_report(monitor, has_started, NULL);
-  if (has_started) follower_run(group->rank, group->team.control);
+  if (has_started) follower_run(group->rank, group->team.control, reload_follow, group);
   monitor_close(monitor);
   if (destroy(group, has_started, error)) exit(0);
   log_error("%s", error->message);
@@ -152,21 +161,24 @@ struct group *group_start(const struct group_options *options, char **argv, stru
   struct group *group = NEW(struct group, 1);
   struct capacity capacity;
   bool has_started = team_form(&group->team, options, argv, error) &&
-                     group_open_model(group, error) && group_place_and_load_text(group, error) &&
-                     load_rank(group, error) && allocate_kv(group, &capacity, error);
+                     find_reload_root(group, error) && group_open_model(group, error) &&
+                     group_place_and_load_text(group, error) && load_rank(group, error) &&
+                     allocate_kv(group, &capacity, error);
   if (has_started && options->rank_count > 1) team_log_rank(&group->team);
   if (group->team.rank != 0) follow_and_exit(group, has_started, error);
   if (!has_started) {
     destroy(group, false, error);
     return NULL;
   }
+  char *checkpoint = options->random_weights ? NULL : realpath(group->folder, NULL);
   struct engine_options engine = {.limits = group->limits,
                                   .rank_count = options->rank_count,
                                   .page_count = capacity.page_count,
                                   .vocab_size = group->config.vocab_size,
                                   .max_queue = options->max_queue,
                                   .no_prefix_reuse = options->no_prefix_reuse,
-                                  .replays_graphs = group->has_graphs};
+                                  .replays_graphs = group->has_graphs,
+                                  .checkpoint = checkpoint};
   group->model_name = utf8_repair(name_model(group));
   group->service = (struct service){
       .model_name = group->model_name,
@@ -181,6 +193,7 @@ struct group *group_start(const struct group_options *options, char **argv, stru
       .engine = engine_start(group->rank, group->team.control, engine),
       .ranks = group->ranks,
       .rank_count = options->rank_count};
+  free(checkpoint);
   service_start(&group->service);
   log_start(group, clock_now_s() - started_s);
   return group;
@@ -188,6 +201,8 @@ struct group *group_start(const struct group_options *options, char **argv, stru
 
 void group_serve(struct group *group, struct rpc_server *server) {
   vllm_add(&group->service, server);
+  reload_add(&group->service, (struct reloader){group->reload_root ? reload_lead : NULL, group},
+             server);
   inference_start(&group->service, server);
   rpc_server_make_room(server, (int)group->service.max_requests);
   group->team.roster = group->service.roster;

@@ -14,6 +14,7 @@ struct group {
   bool has_graphs;
 
   char *folder, *model_name;
+  char *reload_root; // A real path, or NULL.
   struct model_config config;
   struct step_limits limits;
   struct checkpoint *checkpoint;

@@ -9,6 +9,7 @@ PUBLIC_HEADERS = [
     "quantization.h",
     "settings.h",
     "shard.h",
+    "successor.h",
 ]
 
 cc_library(

@@ -180,6 +180,20 @@ void rank_disconnect(struct rank *rank) {
   rank->watchdog = NULL;
 }
 
+bool rank_check_refill(struct rank *rank, const struct checkpoint *checkpoint,
+                       struct error *error) {
+  struct forward *f = &rank->forward;
+  f->device->adopt(f->device);
+  return weights_check(&f->weights, checkpoint, f->device, error);
+}
+
+bool rank_refill(struct rank *rank, const struct checkpoint *checkpoint, struct error *error) {
+  ASSERT(rank_steps_in_flight(rank) == 0);
+  struct forward *f = &rank->forward;
+  f->device->adopt(f->device);
+  return weights_fill(&f->weights, checkpoint, error);
+}
+
 struct rank_sizes rank_sizes(const struct rank *rank) {
   const struct forward *f = &rank->forward;
   return (struct rank_sizes){.weight_bytes = f->weights.bytes,

@@ -46,6 +46,11 @@ void *rank_scratch(const struct rank *rank);
 void rank_connect(struct rank *rank, struct collective *collective);
 void rank_disconnect(struct rank *rank);
 
+// Whether `checkpoint`, of the same config, can replace the weights; and doing that, in place. No
+// step may be in flight. After a failed refill the weights are of no use.
+bool rank_check_refill(struct rank *rank, const struct checkpoint *checkpoint, struct error *error);
+bool rank_refill(struct rank *rank, const struct checkpoint *checkpoint, struct error *error);
+
 // The KV pages that fit in this rank's share of the memory that is free now, and allowed.
 int64_t rank_pages_that_fit(const struct rank *rank);
 bool rank_allocate_kv(struct rank *rank, int page_count, struct error *error);

@@ -240,6 +240,12 @@ void scheduler_fill_mask(const struct scheduler *scheduler, int index, uint32_t 
     sequence_fill_mask(sequence, mask, word_count);
 }
 
+void scheduler_forget_prefixes(struct scheduler *scheduler) {
+  ASSERT(TAILQ_EMPTY(&scheduler->running) && TAILQ_EMPTY(&scheduler->waiting));
+  kv_pool_free(scheduler->pool);
+  scheduler->pool = kv_pool_create(scheduler->page_count);
+}
+
 void scheduler_stop(struct scheduler *scheduler) {
   scheduler->has_stopped = true;
 }

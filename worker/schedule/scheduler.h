@@ -45,6 +45,9 @@ struct step_order scheduler_decide(struct scheduler *scheduler, struct step_plan
 void scheduler_fill_mask(const struct scheduler *scheduler, int index, uint32_t *mask,
                          int word_count);
 
+// Offers no page so far for reuse, since the weights have changed. No request may be left.
+void scheduler_forget_prefixes(struct scheduler *scheduler);
+
 // Has later orders only collect what is in flight.
 void scheduler_stop(struct scheduler *scheduler);
 

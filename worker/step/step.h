@@ -75,6 +75,7 @@ struct step_order {
   bool launches; // Queues the plan that comes with the order,
   bool collects; // and then waits for the oldest step in flight.
   bool finishes; // Or else queues the newest step's tail, under the masks that come with the order.
+  bool reloads;  // Or else, with no step in flight, takes its part in a reload.
 };
 
 struct step_result {

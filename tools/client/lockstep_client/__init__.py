@@ -4,7 +4,7 @@ from lockstep_client.async_client import AsyncClient
 from lockstep_client.client import Client
 from lockstep_client.errors import CallError, LockstepError, TemplateError
 from lockstep_client.payloads import Options
-from lockstep_client.results import Completion, Score, Status, TokenLogprob, Usage
+from lockstep_client.results import Completion, Reload, Score, Status, TokenLogprob, Usage
 from lockstep_client.stream import AsyncStream, Stream
 from lockstep_client.template import ChatTemplate, Message
 
@@ -18,6 +18,7 @@ __all__ = [
     "LockstepError",
     "Message",
     "Options",
+    "Reload",
     "Score",
     "Status",
     "Stream",

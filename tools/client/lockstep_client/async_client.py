@@ -18,7 +18,7 @@ from lockstep_client.payloads import (
     score_fields,
     template_from_chunks,
 )
-from lockstep_client.results import Score, Status
+from lockstep_client.results import Reload, Score, Status
 from lockstep_client.stream import AsyncStream, Request
 from lockstep_client.template import ChatTemplate, Message
 from lockstep_client.wire import INFERENCE, VLLM_ENGINE
@@ -58,6 +58,9 @@ class AsyncClient:
 
     async def status(self) -> Status:
         return wire.copy_fields(Status, await self._call("GetStatus"))
+
+    async def reload(self, model: str | os.PathLike[str]) -> Reload:
+        return wire.copy_fields(Reload, await self._call("Reload", model=os.fspath(model)))
 
     async def tokenize(self, text: str, add_special_tokens: bool = False) -> list[int]:
         reply = await self._call("Tokenize", text=text, add_special_tokens=add_special_tokens)

@@ -16,7 +16,7 @@ from lockstep_client.payloads import (
     score_fields,
     template_from_chunks,
 )
-from lockstep_client.results import Score, Status
+from lockstep_client.results import Reload, Score, Status
 from lockstep_client.stream import Stream
 from lockstep_client.template import ChatTemplate, Message
 from lockstep_client.wire import INFERENCE, VLLM_ENGINE
@@ -54,6 +54,14 @@ class Client:
 
     def status(self) -> Status:
         return wire.copy_fields(Status, self._connection.call(INFERENCE, "GetStatus"))
+
+    def reload(self, model: str | os.PathLike[str]) -> Reload:
+        """Returns once the weights in that folder serve.
+
+        The path is one on the server: absolute, or relative to its --reload-root.
+        """
+        reply = self._connection.call(INFERENCE, "Reload", model=os.fspath(model))
+        return wire.copy_fields(Reload, reply)
 
     def tokenize(self, text: str, add_special_tokens: bool = False) -> list[int]:
         fields = {"text": text, "add_special_tokens": add_special_tokens}

@@ -60,3 +60,15 @@ class Status:
     kv_tokens_total: int
     kv_tokens_used: int
     open_calls: int = 0
+    checkpoint: str = ""
+    """The folder on rank 0's host whose weights serve."""
+    reloads: int = 0
+
+
+@dataclass(frozen=True)
+class Reload:
+    """New requests were held back while earlier ones ended, and then while the weights loaded."""
+
+    checkpoint: str
+    wait_s: float
+    load_s: float

@@ -7,6 +7,7 @@
 static void on_get_status(void *context, struct rpc_call *call, void *message) {
   const struct service *service = context;
   struct engine_load load = engine_load(service->engine);
+  struct engine_weights weights = engine_weights(service->engine);
   Lockstep__V1__Rank *ranks = NEW(Lockstep__V1__Rank, service->rank_count);
   Lockstep__V1__Status status = LOCKSTEP__V1__STATUS__INIT;
   status.model = rpc_text(service->model_name);
@@ -19,6 +20,8 @@ static void on_get_status(void *context, struct rpc_call *call, void *message) {
   status.kv_tokens_total = load.kv_tokens_total;
   status.kv_tokens_used = load.kv_tokens_used;
   status.preemptions = load.preemptions;
+  status.checkpoint = rpc_text(weights.checkpoint);
+  status.reloads = weights.reloads;
   status.ranks = NEW(Lockstep__V1__Rank *, service->rank_count);
   for (int i = 0; i < service->rank_count; i++) {
     Lockstep__V1__Rank *rank = status.ranks[status.n_ranks++] = &ranks[i];
