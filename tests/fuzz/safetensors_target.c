@@ -1,10 +1,11 @@
-// The parts of an input: config.json, the index, and two weight files. A weight file that begins
-// with { is a header alone, and gets the size and the data that it calls for.
+// The parts of an input: config.json, an adapter's config and weights, the index, and two weight
+// files. A weight file that begins with { is a header alone, and gets the size and the data that it
+// calls for.
 // From a checkpoint that is accepted, every kind of read must succeed.
 #include "tests/fuzz/fuzzer.h"
 #include "worker/base/json_file.h"
 #include "worker/base/numbers.h"
-#include "worker/model/checkpoint.h"
+#include "worker/model/adapter.h"
 
 enum { MAX_DATA_BYTES = 1 << 16 };
 
@@ -72,16 +73,22 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   struct error error;
   if (!model_config_load(scratch_folder(), &config, &error)) return 0;
 
+  scratch_write("adapter_config.json", input_take_part(&rest));
+  write_weights("adapter_model.safetensors", input_take_part(&rest));
   struct input index = input_take_part(&rest), first = input_take_part(&rest), none = {0};
   scratch_write("model.safetensors.index.json", index);
   write_weights("model.safetensors", index.size ? none : rest);
   write_weights("first.safetensors", first);
   write_weights("second.safetensors", index.size ? rest : none);
   struct checkpoint *checkpoint = checkpoint_open(scratch_folder(), &config, &error);
-  if (checkpoint)
+  if (checkpoint) read_weights(checkpoint, &config);
+  struct overlay *adapter = checkpoint ? adapter_open(scratch_folder(), &config, &error) : NULL;
+  if (adapter) {
+    checkpoint_set_overlay(checkpoint, adapter);
     read_weights(checkpoint, &config);
-  else
+  } else {
     check_refusal(&error);
+  }
   checkpoint_close(checkpoint);
   return 0;
 }

@@ -18,6 +18,7 @@ from tests.support import texts
 from tests.support.architectures import CASES, LLAMA3_ROPE, QWEN2, QWEN3, heads
 from tests.support.checkpoint import CONFIG, write_checkpoint
 from tests.support.client import descriptors, request
+from tests.support.lora import write_lora
 from tests.support.quantised import SCHEMES, write_quantised
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -34,6 +35,12 @@ YARN = {
     "attention_factor": None,
     "truncate": False,
 }
+LONGROPE = {
+    "type": "longrope",
+    "partial_rotary_factor": 0.5,
+    "short_factor": [1, 2],
+    "long_factor": [3, 4],
+}
 RARE_SETTINGS = [
     {"rope_parameters": YARN, "partial_rotary_factor": 1, "dtype": "bfloat16"},
     {"rope_scaling": {"type": "linear", "factor": 2}, "original_max_position_embeddings": 64},
@@ -41,6 +48,11 @@ RARE_SETTINGS = [
     {**QWEN2, "use_sliding_window": True, "layer_types": ["full_attention", "sliding_attention"]},
     {"quantization_config": {"quant_method": "fp8", "ignore": ["lm_head", "re:.*1", "mlp.*"]}},
     *({"quantization_config": scheme.config} for scheme in SCHEMES.values()),
+    {"interleaved_sliding_window": [None, 8], "logit_scale": 2},
+    {"model_type": "phi3", "architectures": [], "head_dim": 8, "rope_scaling": LONGROPE},
+    {"model_type": "granite", "architectures": [], "residual_multiplier": 0.2},
+    {"model_type": "smollm3", "architectures": [], "no_rope_layers": [1, 0]},
+    {"model_type": "mistral3", "architectures": [], "text_config": {"head_dim": 8}},
 ]
 GENERATION = {
     "eos_token_id": [0, 2],
@@ -89,21 +101,23 @@ def safetensors_seeds():
     ]:
         with tempfile.TemporaryDirectory() as name:
             folder = write_checkpoint(Path(name), **changes | TINY)
+            write_lora(folder, folder, base_model_name_or_path="", alpha_pattern={"k_proj": 2})
+            settings, factors = (path.read_bytes() for path in sorted(folder.glob("adapter*")))
             write_checkpoint(folder, file_count=2, **changes | TINY)
             config, first, second, whole, index = (
                 path.read_bytes() for path in sorted(folder.glob("[cm]*"))
             )
         index = index.replace(b"model-00001-of-00002", b"first")
         index = index.replace(b"model-00002-of-00002", b"second")
-        yield joined(config, b"", b"", whole)
-        yield joined(config, b"", b"", header_of(whole))
-        yield joined(config, index, header_of(first), header_of(second))
+        yield joined(config, b"", b"", b"", b"", whole)
+        yield joined(config, settings, header_of(factors), b"", b"", header_of(whole))
+        yield joined(config, b"", b"", index, header_of(first), header_of(second))
     for scheme in SCHEMES:
         with tempfile.TemporaryDirectory() as name:
             folder, _ = write_quantised(Path(name), scheme, **TINY | {"intermediate_size": 40})
             config, whole = (path.read_bytes() for path in sorted(folder.glob("[cm]*")))
-        yield joined(config, b"", b"", whole)
-        yield joined(config, b"", b"", header_of(whole))
+        yield joined(config, b"", b"", b"", b"", whole)
+        yield joined(config, b"", b"", b"", b"", header_of(whole))
 
 
 def tokenizer_seeds():

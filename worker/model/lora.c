@@ -21,24 +21,35 @@ struct factors {
   float *right; // [column / TILE_COLUMNS][rank][column % TILE_COLUMNS]
 };
 
-// Lines are rows of the matrix for the left factor, and columns for the right. A tensor has either
-// a row or a column for each. Groups of `group_size` lines are written side by side.
-static bool read_factor(const struct stored_tensor *tensor, bool has_rows, struct range lines,
-                        size_t rank, size_t group_size, float *out, struct error *error) {
-  size_t count = (size_t)lines.count;
-  float *stored = memory_resize(NULL, count * rank, sizeof *stored);
-  bool ok = !has_rows || safetensors_read(tensor, lines, (struct range){0, (int)rank}, DTYPE_F32,
-                                          stored, rank * sizeof *stored, error);
-  // A row at a time, or all the other columns would be read too.
-  for (size_t k = 0; ok && !has_rows && k < rank; k++)
-    ok = safetensors_read(tensor, (struct range){(int)k, 1}, lines, DTYPE_F32, stored + k * count,
-                          count * sizeof *stored, error);
-  size_t line_stride = has_rows ? rank : 1, rank_stride = has_rows ? 1 : count;
-  for (size_t first = 0; ok && first < count; first += group_size)
+// A factor has `rank` values for each line of the matrix: each row for the left factor, and each
+// column for the right. Both readers put groups of `group_size` lines side by side.
+static bool read_rows(const struct stored_tensor *tensor, struct range lines, size_t group_size,
+                      float *out, struct error *error) {
+  size_t count = (size_t)lines.count, rank = tensor->columns;
+  float *rows = NEW(float, count *rank);
+  bool ok = safetensors_read(tensor, lines, (struct range){0, (int)rank}, DTYPE_F32, rows,
+                             rank * sizeof *rows, error);
+  for (size_t first = 0; first < count; first += group_size)
     for (size_t k = 0; k < rank; k++, out += group_size)
       for (size_t i = 0; i < MIN(group_size, count - first); i++)
-        out[i] = stored[(first + i) * line_stride + k * rank_stride];
-  free(stored);
+        out[i] = rows[(first + i) * rank + k];
+  free(rows);
+  return ok;
+}
+
+// A row of the tensor at a time, or all its other columns would be read too.
+static bool read_columns(const struct stored_tensor *tensor, struct range lines, size_t group_size,
+                         float *out, struct error *error) {
+  size_t count = (size_t)lines.count, rank = tensor->rows;
+  float *row = NEW(float, ROUND_UP(count, group_size));
+  bool ok = true;
+  for (size_t k = 0; ok && k < rank; k++) {
+    ok = safetensors_read(tensor, (struct range){(int)k, 1}, lines, DTYPE_F32, row,
+                          count * sizeof *row, error);
+    for (size_t first = 0; first < count; first += group_size)
+      memcpy(out + first * rank + k * group_size, row + first, group_size * sizeof *row);
+  }
+  free(row);
   return ok;
 }
 
@@ -48,10 +59,11 @@ static bool read_factors(const struct lora *lora, struct range rows, struct rang
   factors->width = ROUND_UP((size_t)columns.count, TILE_COLUMNS);
   factors->left = NEW(float, ROUND_UP((size_t)rows.count, TILE_ROWS) * rank);
   factors->right = NEW(float, factors->width *rank);
-  bool flips = lora->is_transposed;
-  return read_factor(flips ? lora->a : lora->b, !flips, rows, rank, 1, factors->left, error) &&
-         read_factor(flips ? lora->b : lora->a, flips, columns, rank, TILE_COLUMNS, factors->right,
-                     error);
+  if (lora->is_transposed)
+    return read_columns(lora->a, rows, 1, factors->left, error) &&
+           read_rows(lora->b, columns, TILE_COLUMNS, factors->right, error);
+  return read_rows(lora->b, rows, 1, factors->left, error) &&
+         read_columns(lora->a, columns, TILE_COLUMNS, factors->right, error);
 }
 
 VECTORIZED static void add_product(float *block, int row_count, const float *left,
