@@ -40,6 +40,20 @@ def test_a_merge_is_rounded_once(tmp_path):
     assert scores(base, adapter=adapter, tp=3)[0] == scores(merged, tp=3)[0]
 
 
+def test_quantization_rounds_the_merged_weights(model, merged_scores, tmp_path):
+    merged = write_checkpoint(tmp_path / "merged", merge(model, make_factors(model)))
+    found = scores(write_lora(tmp_path / "adapter", model), quantization="fp8")[0]
+    assert found == scores(merged, quantization="fp8")[0] != merged_scores
+
+
+@pytest.mark.parametrize(
+    ("method", "words"), [("fp8", "into a quantised base"), ("bitsandbytes", "the adapter's base")]
+)
+def test_a_quantised_base_is_refused(method, words, tmp_path):
+    base = write_checkpoint(tmp_path / "base", quantization_config={"quant_method": method})
+    assert words in refusal("--model", write_lora(tmp_path / "adapter", base))
+
+
 def test_an_adapter_alone_finds_its_base(model, merged_scores, tmp_path):
     adapter = write_lora(tmp_path, model)
     assert scores(adapter)[0] == merged_scores

@@ -8,9 +8,12 @@
 #include "worker/model/adapter.h"
 #include "worker/model/fingerprint.h"
 
-static bool load_config(const struct group_options *options, const char *folder,
+static bool load_config(const struct group_options *options, const struct model_sources *sources,
                         struct model_config *config, struct error *error) {
-  if (!model_config_load(folder, config, error)) return false;
+  // After QLoRA, the base that an adapter names is in a format that only trainers read.
+  if (!model_config_load(sources->base, config, error))
+    return sources->adapter &&
+           error_prefix(error, "the adapter's base (to change it, give --model and --adapter)");
   model_config_fit_context(config, options->max_context);
   return quantization_ask(&config->quantization, group_options_rounding(options), error) &&
          shard_check(config, MAX(options->rank_count, options->shard_of), error);
@@ -27,7 +30,7 @@ bool group_read_config(const struct group_options *options, struct model_config 
                        struct error *error) {
   struct model_sources sources;
   bool loaded = sources_resolve(options->model, options->adapter, HUB_CONFIG, &sources, error) &&
-                load_config(options, sources.base, config, error) &&
+                load_config(options, &sources, config, error) &&
                 (!sources.adapter || check_adapter(sources.adapter, config, error));
   sources_free(&sources);
   return loaded;
@@ -53,22 +56,24 @@ static void log_long_rope(const struct model_config *config, int context) {
              config->max_context);
 }
 
-static bool open_base(struct group *group, const char *folder, struct error *error) {
+static bool open_base(struct group *group, const struct model_sources *sources,
+                      struct error *error) {
   const struct group_options *options = &group->team.options;
-  if (!load_config(options, folder, &group->config, error)) return false;
+  if (!load_config(options, sources, &group->config, error)) return false;
   bool says_tied = group->config.tied_embeddings;
-  group->checkpoint = options->random_weights ? checkpoint_random(&group->config)
-                                              : checkpoint_open(folder, &group->config, error);
+  group->checkpoint = options->random_weights
+                          ? checkpoint_random(&group->config)
+                          : checkpoint_open(sources->base, &group->config, error);
   if (says_tied && !group->config.tied_embeddings && group->team.rank == 0)
     log_warning("%s sets tie_word_embeddings, but stores an lm_head that differs from the "
                 "embedding; the stored head is used",
-                folder);
+                sources->base);
   return group->checkpoint != NULL;
 }
 
 static bool open_checkpoint(struct group *group, const struct model_sources *sources,
                             struct error *error) {
-  if (!open_base(group, sources->base, error)) return false;
+  if (!open_base(group, sources, error)) return false;
   if (sources->adapter) {
     struct overlay *adapter = adapter_open(sources->adapter, &group->config, error);
     if (!adapter) return false;

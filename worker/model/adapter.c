@@ -80,6 +80,13 @@ static void drop_lost_ids(struct generation_settings *generation, int vocab_size
 }
 
 struct overlay *adapter_open(const char *folder, struct model_config *config, struct error *error) {
+  if (config->quantization.dialect != DIALECT_NONE) {
+    error_input(error,
+                "the adapter %s cannot be merged into a quantised base; give the base in 16 "
+                "bits as --model, and --quantization to round the result",
+                folder);
+    return NULL;
+  }
   struct adapter *adapter = NEW(struct adapter, 1);
   *adapter = (struct adapter){.overlay = {read_merged, close_adapter},
                               .config = *config,

@@ -82,6 +82,7 @@ static bool place_tensor(struct sorter *sorter, const struct stored_tensor *tens
   if (name.kind == NAME_UNKNOWN || part == PART_COUNT)
     return error_input(sorter->error, "tensor %s is not part of a LoRA for a supported model",
                        tensor->name);
+  if (!safetensors_check_float(tensor, sorter->error)) return false;
   enum parameter parameter = part == PART_BIAS ? PARAMETER_BIAS : PARAMETER_WEIGHT;
   if (name.layer >= sorter->config->layer_count ||
       !shape_of(sorter->config, name.module, parameter).dimension_count)
