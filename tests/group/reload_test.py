@@ -14,7 +14,14 @@ import pytest
 from tests.support.checkpoint import write_checkpoint
 from tests.support.client import endless, failure, finish, wait_until
 from tests.support.cluster import Cluster
-from tests.support.program import LEAN_SANITIZER, Group, error_line, io_count, lockstep, resident_mib
+from tests.support.program import (
+    LEAN_SANITIZER,
+    Group,
+    error_line,
+    io_count,
+    lockstep,
+    resident_mib,
+)
 from tests.support.reloads import QUESTIONS, answer, answers, train, write_run
 
 RELOADS = int(os.environ.get("LOCKSTEP_RELOADS", "4"))

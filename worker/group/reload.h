@@ -8,9 +8,9 @@
 #include "worker/api/grpc/reload.h"
 #include "worker/group/group.h"
 
-// The leader's part, as struct reloader has it. `group` is a struct group with a reload root.
-bool reload_lead(void *group, const char *path, const atomic_bool *is_cancelled,
+// The leader's part, as struct reloader has it. `context` is a struct group with a reload root.
+bool reload_lead(void *context, const char *path, const atomic_bool *is_cancelled,
                  struct reload_report *report, struct error *error);
 
 // A follower's part, once the leader has ordered a reload.
-void reload_follow(void *group);
+void reload_follow(void *context);
