@@ -2,8 +2,11 @@ workspace(name = "lockstep")
 
 load("//tools/build:cuda_toolkit.bzl", "cuda_toolkit")
 load("//tools/build:system_libraries.bzl", "system_libraries")
+load("//tools/build:xgrammar.bzl", "xgrammar")
 
 cuda_toolkit(name = "cuda")
+
+xgrammar(name = "xgrammar")
 
 # Target name: pkg-config package.
 system_libraries(

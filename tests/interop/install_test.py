@@ -78,6 +78,7 @@ def test_the_release_carries_its_libraries_and_their_licences(release):
     assert [name for name in found.keys() - carried if not re.match(MACHINES_OWN, name)] == []
     licences = " ".join(path.name for path in (release / "share/lockstep/licences").iterdir())
     assert "libcurl" in licences and "libgrpc" in licences
+    assert "XGrammar Contributors" in (release / "share/lockstep/licences/xgrammar").read_text()
 
 
 def test_the_release_states_its_glibc(release):
