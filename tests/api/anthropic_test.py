@@ -151,7 +151,7 @@ def test_no_tool_is_called_when_none_may_be(group):
         ({"system": 1}, "system"),
         ({"stop_sequences": [1]}, "stop_sequences"),
         ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "tools[0].type"),
-        ({"tools": TOOLS, "tool_choice": {"type": "any"}}, "tool_choice"),
+        ({"tools": TOOLS, "tool_choice": {"type": "tool", "name": "put"}}, "tool_choice"),
         ({"thinking": {"type": "deep"}}, "thinking.type"),
         ({"output_config": {"format": {"type": "json_schema"}}}, "output_config.format"),
         ({"n": 2}, "n"),

@@ -184,8 +184,8 @@ def test_null_neutral_and_unknown_fields_are_accepted(group):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("response_format", {"type": "json_object"}),
-        ("structured_outputs", {"regex": "a"}),
+        ("response_format", {"type": "xml"}),
+        ("structured_outputs", {"grammar": "root ::= 'a'"}),
         ("suffix", "end"),
         ("best_of", 3),
         ("use_beam_search", True),

@@ -95,7 +95,7 @@ def test_an_output_sent_back_is_the_chat_that_it_stands_for(group):
         {"role": "assistant", **turn},
         {"role": "tool", "tool_call_id": call_id, "content": "Sun"},
     ]
-    tools = [{"type": "function", "function": FUNCTION}]
+    tools = [{"type": "function", "function": FUNCTION | {"strict": True}}]
     expected = template_inputs(group, CHAT, messages=chat, tools=tools, reasoning_effort="none")
     assert len(expected) == 2 + len(chat)
     settings = {"instructions": "One", "tools": TOOLS, "reasoning": {"effort": "none"}}
@@ -121,8 +121,8 @@ def test_fields_that_change_nothing_are_accepted(group):
         ({"background": True}, "background"),
         ({"max_output_tokens": 0}, "max_output_tokens"),
         ({"tools": [{"type": "web_search"}]}, "tools[0].type"),
-        ({"tools": TOOLS, "tool_choice": {"type": "function", "name": "get"}}, "tool_choice"),
-        ({"text": {"format": {"type": "json_schema", "schema": {}}}}, "text.format"),
+        ({"tools": TOOLS, "tool_choice": {"type": "function", "name": "put"}}, "tool_choice"),
+        ({"text": {"format": {"type": "json_schema", "schema": {"if": {}}}}}, "text.format"),
         ({"reasoning": {"effort": "high"}}, "reasoning.effort"),
         ({"top_logprobs": 2}, "top_logprobs"),
     ],

@@ -38,6 +38,11 @@ TARGETS = {
         ":json_mutator",
         "//worker/model",
     ],
+    "schema": [
+        ":json_mutator",
+        "//worker/grammar",
+        "//worker/text",
+    ],
     "template": [
         "//worker/chat",
         "//worker/chat/jinja",

@@ -8,6 +8,7 @@
 #include "worker/base/numbers.h"
 #include "worker/base/utf8.h"
 #include "worker/rpc/poller.h"
+#include "worker/serve/constraining.h"
 #include "worker/text/stop_filter.h"
 
 enum { VOCAB_SIZE = 300, MAX_CONTEXT = 64, MAX_REQUESTS = 16 };
@@ -100,7 +101,8 @@ static void check_stops(const struct stop_strings *stops) {
 static void check_params(const struct service *service, struct generate_params *params) {
   struct error error;
   if (params_check(service, params, &error) != OUTCOME_OK ||
-      params_tokenize(service, params, &error) != OUTCOME_OK) {
+      params_tokenize(service, params, &error) != OUTCOME_OK ||
+      !constraining_read_packed(service, params, &error)) {
     check_refusal(&error);
     return;
   }

@@ -20,6 +20,7 @@ from tests.support.checkpoint import CONFIG, write_checkpoint
 from tests.support.client import descriptors, request
 from tests.support.lora import write_lora
 from tests.support.quantised import SCHEMES, write_quantised
+from tests.support.schemas import ORDER, SCHEMAS
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -242,6 +243,21 @@ def calls_seeds():
         yield reply.encode()
 
 
+def schema_seeds():
+    tools = [{"function": {"name": "f", "strict": True, "parameters": ORDER}}]
+    for schema in [ORDER, *SCHEMAS]:
+        yield json.dumps({"structured_outputs": {"json": schema}}).encode()
+    for body in [
+        {"response_format": {"type": "json_object"}, "tools": tools},
+        {"structured_outputs": {"regex": r"^(?!b)(a|[^\d-f]{2,9}|\x41+?)*\.$"}},
+        {"structured_outputs": {"choice": ["a", "é\n"]}},
+        {"tools": tools, "tool_choice": "required", "parallel_tool_calls": False},
+        {"tools": tools, "tool_choice": {"function": {"name": "f"}}},
+        {"tools": tools},
+    ]:
+        yield json.dumps(body).encode()
+
+
 def template_seeds():
     call = {"id": "1", "function": {"name": "f", "arguments": '{"a": [1, 2.5]}'}}
     messages = [
@@ -269,6 +285,7 @@ TARGETS = {
     "http": (http_seeds, "worker/api/*/*.c"),
     "request": (request_seeds, "tests/fuzz/request_target.c"),
     "safetensors": (safetensors_seeds, "worker/model/*.c"),
+    "schema": (schema_seeds, "worker/grammar/**/*.c"),
     "template": (template_seeds, "worker/chat/**/*.c"),
     "tokenizer": (tokenizer_seeds, "worker/text/*.c"),
 }

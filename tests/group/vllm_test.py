@@ -194,12 +194,8 @@ def test_how_a_choice_ends(parameters, count, reason, matched, reciter):
 @pytest.mark.parametrize(
     ("keywords", "named"),
     [
-        ({"json_schema": "{}"}, "json_schema"),
-        ({"regex": ""}, "regex"),
         ({"grammar": "root ::= x"}, "grammar"),
         ({"structural_tag": "{}"}, "structural_tag"),
-        ({"json_object": True}, "json_object"),
-        ({"choice": {}}, "choice"),
         ({"fields": {"mm_inputs": {}}}, "images"),
         ({"fields": {"extra_mm_inputs": [{}]}}, "images"),
         ({"fields": {"media_refs": {}}}, "images"),

@@ -1,9 +1,14 @@
 """Responses and Messages through their makers' SDKs, which check each reply against their types."""
 
 import asyncio
+import datetime
+import enum
+import typing
+import uuid
 
 import anthropic
 import openai
+import pydantic
 import pytest
 
 from tests.support.client import CALL_TIMEOUT_S
@@ -16,12 +21,15 @@ from tests.support.scripted_agent import (
     GREETING_REPLY,
     REMARK,
     SCHEMA,
+    THINK_ID,
     THOUGHT,
     write_scripted_agent,
 )
 from tests.support.web import http_group
 
 KEY = "sesame"
+# A model that strays from its script into reasoning never comes out of it.
+AT_ONCE = {"seed": 1, "logit_bias": {ord("<"): -100, THINK_ID: -100}}
 STRICT = {"timeout": CALL_TIMEOUT_S, "max_retries": 0, "_strict_response_validation": True}
 
 
@@ -151,3 +159,66 @@ def test_a_stream_that_is_cut_off_raises(agent):
         for error, stream in streams.items():
             with pytest.raises(error, match="draining"):
                 list(stream)
+
+
+class Colour(enum.Enum):
+    RED, GREEN = "red", "green"
+
+
+class Cat(pydantic.BaseModel):
+    kind: typing.Literal["cat"]
+    lives: int = pydantic.Field(ge=0, le=9)
+
+
+class Dog(pydantic.BaseModel):
+    kind: typing.Literal["dog"]
+    colour: Colour = pydantic.Field(description="Of its coat.")
+
+
+class Owner(pydantic.BaseModel):
+    name: str = pydantic.Field(min_length=1, max_length=8)
+    born: datetime.date
+    id: uuid.UUID
+    share: float | None = pydantic.Field(gt=0, lt=1)
+    place: tuple[bool, Colour]
+    pets: list[typing.Annotated[Cat | Dog, pydantic.Field(discriminator="kind")]] = pydantic.Field(
+        max_length=2
+    )
+
+
+def test_the_sdks_parse_replies_into_models(group):
+    client = openai.OpenAI(base_url=f"http://{group.http_address}/v1", api_key=KEY, **STRICT)
+    fields = {"model": "m", "messages": [{"role": "user", "content": GREETING}], "max_tokens": 999}
+    # The model has no script for this, so its tokens are random.
+    extra = {"extra_body": AT_ONCE}
+    chat = client.chat.completions.parse(**fields, response_format=Owner, n=4, **extra)
+    response = client.responses.parse(model="m", input=GREETING, text_format=Owner, **extra)
+    message = messages_of(group).parse(**fields, output_format=Dog, **extra)
+    owners = [choice.message.parsed for choice in chat.choices] + [response.output_parsed]
+    assert [type(each) for each in [*owners, message.parsed_output]] == [Owner] * 5 + [Dog]
+
+
+@pytest.mark.parametrize("api", ["OpenAIResponsesModel", "OpenAIChatCompletionsModel"])
+def test_an_agent_that_must_call_a_tool_runs_to_its_end(api, group):
+    import agents  # Slow, and it reads the environment.
+
+    colours = []
+
+    @agents.function_tool
+    def paint(colour: Colour) -> str:
+        """Paints the door."""
+        colours.append(colour)
+        return GREETING
+
+    async def answer():
+        url = f"http://{group.http_address}/v1"
+        async with openai.AsyncOpenAI(base_url=url, api_key=KEY) as client:
+            settings = agents.ModelSettings(
+                tool_choice="required", parallel_tool_calls=False, extra_body=AT_ONCE
+            )
+            model = getattr(agents, api)("m", client)
+            painter = agents.Agent("painter", model=model, tools=[paint], model_settings=settings)
+            return (await agents.Runner.run(painter, GREETING)).final_output
+
+    assert asyncio.run(answer()) == GREETING_REPLY
+    assert [type(colour) for colour in colours] == [Colour]

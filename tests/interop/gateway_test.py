@@ -112,9 +112,18 @@ def test_the_model_is_listed_by_its_name(gateway):
 def test_a_refusal_reaches_the_client_and_harms_no_one(gateway):
     with pytest.raises(openai.BadRequestError, match="exceed the context"):
         chat(gateway, max_tokens=200_000)
-    with pytest.raises(openai.APIStatusError, match=r"501.*cannot constrain"):
-        chat(gateway, response_format={"type": "json_object"})
+    with pytest.raises(openai.BadRequestError, match="uniqueItems at #"):
+        chat(gateway, response_format=json_schema({"uniqueItems": True}))
     assert greets(gateway)
+
+
+def json_schema(schema):
+    return {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}}
+
+
+def test_a_schema_is_passed_on(gateway):
+    reply = chat(gateway, response_format=json_schema({"const": {"a": 1}}))
+    assert reply.choices[0].message.content == '{"a": 1}'
 
 
 @pytest.mark.parametrize("ask", [chat, complete])

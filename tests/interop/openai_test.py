@@ -15,6 +15,8 @@ import pytest
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from tests.support.client import CALL_TIMEOUT_S
+from tests.support.grammars import admitted_schemas, byte_driver, check_samples, size
+from tests.support.program import Group
 from tests.support.web import http_group
 
 # OpenAI's client calls /v1/completions deprecated.
@@ -225,3 +227,12 @@ for name, settings in models.items():
     )
     assert len(ours) == 6 and {is_greedy for _, is_greedy in theirs} == {True, False}
     assert ours == [[pytest.approx(score, abs=1e-3), is_greedy] for score, is_greedy in theirs]
+
+
+@pytest.mark.parametrize("tp", size([2], [1, 2, 3]))
+def test_samples_for_a_schema_are_valid(tp, real_model, tmp_path):
+    schemas, count = admitted_schemas(byte_driver(tmp_path))[tp - 1 :: 3], size(4, 334)
+    with Group(real_model, tp=tp, max_context=512) as group:
+        ended = check_samples(group, schemas, count)
+    print(f"\n{ended} of {count} samples on {tp} ranks end by themselves, and are valid")
+    assert ended >= count / 4

@@ -96,7 +96,7 @@ def test_the_other_methods(stub):
 def test_the_rest_is_unimplemented(stub):
     image = pb.MultimodalInputs(pixel_values=pb.TensorData(shape=[1], inline=b"1234"))
     results = [
-        failure(generate, stub, pb.SamplingParams(choice=pb.ChoiceConstraint(choices=["a"]))),
+        failure(generate, stub, pb.SamplingParams(grammar="root ::= x")),
         failure(generate, stub, None, mm_inputs=image),
         failure(generate, stub, None, kv_transfer_params=pb.KvTransferParams(remote_port=1)),
         failure(stub.Embed, pb.EmbedRequest(tokenized=PROMPT)),

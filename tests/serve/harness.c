@@ -80,6 +80,7 @@ static void note_freed(void *data) {
 
 struct intake_job *blocker_add(struct blocker *blocker, struct intake *intake, size_t bytes) {
   struct intake_work work = {.bytes = bytes,
+                             .is_slow = blocker->is_slow,
                              .data = blocker,
                              .run = block,
                              .free = note_freed,

@@ -34,6 +34,7 @@ int harness_stop(void **state);
 struct blocker {
   struct bell started, gate, freed;
   size_t room_bytes, result_bytes;
+  bool is_slow;
 };
 
 #define BLOCKER ((struct blocker){.started = BELL, .gate = BELL, .freed = BELL})

@@ -37,6 +37,27 @@ static void a_small_job_does_not_wait_for_large_ones(void **state) {
   assert_int_equal(waiting.started.count, 0); // and one that waited never runs.
 }
 
+static void no_job_waits_for_slow_ones(void **state) {
+  (void)state;
+  struct intake *intake = intake_create();
+  struct blocker slow[] = {BLOCKER, BLOCKER}, small = BLOCKER;
+  struct intake_job *slow_jobs[COUNT_OF(slow)];
+  for (size_t i = 0; i < COUNT_OF(slow); i++) {
+    slow[i].is_slow = true;
+    slow_jobs[i] = blocker_add(&slow[i], intake, SMALL_BYTES);
+    bell_await(&slow[i].started);
+  }
+  struct intake_job *small_job = blocker_add(&small, intake, SMALL_BYTES);
+  bell_await(&small.started);
+  let_finish(&small, small_job);
+  intake_job_close(small_job);
+  for (size_t i = 0; i < COUNT_OF(slow); i++) {
+    let_finish(&slow[i], slow_jobs[i]);
+    intake_job_close(slow_jobs[i]);
+  }
+  intake_free(intake);
+}
+
 static void a_full_lane_refuses_until_a_job_is_closed(void **state) {
   (void)state;
   enum { FIT = LARGE_LANE_BYTES / LARGE_BYTES };
@@ -77,6 +98,7 @@ static void a_result_counts_until_its_job_is_closed(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_small_job_does_not_wait_for_large_ones),
+      cmocka_unit_test(no_job_waits_for_slow_ones),
       cmocka_unit_test(a_full_lane_refuses_until_a_job_is_closed),
       cmocka_unit_test(a_result_counts_until_its_job_is_closed),
   };

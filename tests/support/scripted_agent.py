@@ -12,6 +12,7 @@ FUNCTION = {"name": "get", "description": "The weather.", "parameters": SCHEMA}
 
 _PIECES = ["<think>", "I need\n", '"it".', "</think>", "Let me", " see.", "<tool_call>"]
 _PIECES += ['{"name": "get", "arguments": {\n"city', '": "Paris"}}', "</tool_call>"]
+THINK_ID = make_tokenizer().get_vocab_size() + 2  # After the two markers of a call.
 
 # With `show`, it refuses with that one of its inputs as the reason.
 TEMPLATE = """\

@@ -16,6 +16,7 @@ cc_library(
         "//worker/base",
         "//worker/chat",
         "//worker/control",
+        "//worker/grammar:source",
         "//worker/group",
         "//worker/hub",
         "//worker/options",

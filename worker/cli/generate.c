@@ -6,6 +6,7 @@
 #include "worker/base/clock.h"
 #include "worker/cli/client.h"
 #include "worker/cli/commands.h"
+#include "worker/cli/constraint_options.h"
 #include "worker/cli/output.h"
 #include "worker/cli/sampling_options.h"
 #include "worker/serve/params.h"
@@ -134,7 +135,8 @@ static bool call(struct client *client, const struct generate_options *options,
 }
 
 static bool complete(struct client *client, const struct generate_options *options,
-                     Lockstep__V1__Sampling sampling, struct error *error) {
+                     Lockstep__V1__Sampling sampling, Lockstep__V1__StructuredOutputs *outputs,
+                     struct error *error) {
   Lockstep__V1__TokenIds ids = LOCKSTEP__V1__TOKEN_IDS__INIT;
   Lockstep__V1__GenerateRequest request;
   lockstep__v1__generate_request__init(&request);
@@ -155,6 +157,7 @@ static bool complete(struct client *client, const struct generate_options *optio
   request.ignore_eos = options->ignores_eos;
   request.logprobs = request.prompt_logprobs = options->wants_logprobs;
   request.sampling = &sampling;
+  if (outputs->kind_case) request.structured_outputs = outputs;
   request.n = (uint32_t)options->choice_count;
   if (options->cache_salt) request.cache_salt = rpc_text(options->cache_salt);
   return call(client, options, &request, error);
@@ -163,9 +166,13 @@ static bool complete(struct client *client, const struct generate_options *optio
 bool generate_command(const struct invocation *invocation, struct error *error) {
   struct generate_options own = {.choice_count = 1};
   struct sampling_options sampling;
+  struct constraint_options constraint;
   struct client client = {0};
-  struct option_set sets[] = {OPTION_SET(OPTIONS, &own), sampling_options_init(&sampling),
-                              client_options(&client), access_options_of_client(&client.access),
+  struct option_set sets[] = {OPTION_SET(OPTIONS, &own),
+                              constraint_options_init(&constraint),
+                              sampling_options_init(&sampling),
+                              client_options(&client),
+                              access_options_of_client(&client.access),
                               group_options_init(&client.group_options, ALL_GROUP_OPTIONS)};
   client.group_options.max_batch = 0;
   if (!options_parse(invocation, sets, COUNT_OF(sets), error)) return false;
@@ -173,7 +180,13 @@ bool generate_command(const struct invocation *invocation, struct error *error) 
 
   if (!own.prompt == !own.prompt_ids.count)
     return error_input(error, "give either --prompt or --prompt-ids");
-  return client_open(&client, invocation->argv, error) &&
-         client_close(&client, complete(&client, &own, sampling_options_message(&sampling), error),
-                      error);
+  bool is_done =
+      constraint_options_read(&constraint, error) && client_open(&client, invocation->argv, error);
+  if (is_done) {
+    is_done =
+        complete(&client, &own, sampling_options_message(&sampling), &constraint.outputs, error);
+    is_done = client_close(&client, is_done, error);
+  }
+  constraint_options_free(&constraint);
+  return is_done;
 }

@@ -23,6 +23,8 @@ cc_library(
         "//worker/base",
         "//worker/chat",
         "//worker/chat/calls",
+        "//worker/grammar",
+        "//worker/grammar:source",
         "//worker/model",
         "//worker/request",
         "//worker/text",

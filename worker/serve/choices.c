@@ -1,12 +1,14 @@
 #include "worker/serve/choices.h"
 
 #include "worker/base/numbers.h"
+#include "worker/serve/constraining.h"
 
 enum outcome choices_make(struct choices *choices, const struct service *service,
                           struct generate_params *params, const struct sink *sink,
                           struct error *error) {
   enum outcome outcome = params_tokenize(service, params, error);
   if (outcome != OUTCOME_OK) return outcome;
+  if (!constraining_read_packed(service, params, error)) return OUTCOME_INVALID;
   params_add_checkpoint_stops(service, params);
   *choices = (struct choices){.items = NEW(struct completion *, params->choice_count),
                               .count = params->choice_count,
@@ -29,6 +31,15 @@ enum outcome choices_make(struct choices *choices, const struct service *service
     choices->items[i] = completion_create(request, own ? transcript_create(own, text) : NULL);
   }
   return OUTCOME_OK;
+}
+
+void choices_constrain(const struct choices *choices, const struct service *service,
+                       const struct grammar *grammar) {
+  struct token_ids end_ids = {0};
+  constraining_end_ids(service, &completion_request(choices->items[0])->stop_ids, &end_ids);
+  for (size_t i = 0; i < choices->count; i++)
+    completion_request(choices->items[i])->constraint = grammar_start(grammar, &end_ids);
+  array_free(&end_ids);
 }
 
 void choices_free(struct choices *choices) {

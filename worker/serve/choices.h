@@ -16,6 +16,9 @@ struct choices {
 enum outcome choices_make(struct choices *choices, const struct service *service,
                           struct generate_params *params, const struct sink *sink,
                           struct error *error);
+// Likewise, before they are submitted: gives each a constraint of its own.
+void choices_constrain(const struct choices *choices, const struct service *service,
+                       const struct grammar *grammar);
 void choices_free(struct choices *choices);
 
 // Queues all of them, or returns false and queues none.

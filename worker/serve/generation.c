@@ -10,6 +10,7 @@ struct preparation {
   struct generate_params params;
   struct sink sink;
   struct choices choices;
+  struct grammar_source uncompiled; // The grammar that the choices still lack.
   enum outcome outcome;
   struct error error;
 };
@@ -30,11 +31,32 @@ struct generation {
   enum outcome outcome;
 };
 
+// Takes over the grammar, if there is one.
+static void constrain(struct preparation *own, struct grammar *grammar) {
+  if (!grammar) return;
+  choices_constrain(&own->choices, own->service, grammar);
+  grammar_free(grammar);
+  array_free(&own->uncompiled.ebnf);
+}
+
 static size_t prepare(void *data, size_t room_bytes) {
   (void)room_bytes; // The roster bounds what choices hold.
   struct preparation *own = data;
   own->outcome = choices_make(&own->choices, own->service, &own->params, &own->sink, &own->error);
+  own->uncompiled = own->params.grammar;
+  own->params.grammar = (struct grammar_source){0};
   params_free(&own->params);
+  if (own->outcome == OUTCOME_OK && own->uncompiled.ebnf.count)
+    constrain(own, grammar_find(own->service->grammars, &own->uncompiled));
+  return 0;
+}
+
+static size_t compile(void *data, size_t room_bytes) {
+  (void)room_bytes;
+  struct preparation *own = data;
+  struct grammar *grammar = grammar_compile(own->service->grammars, &own->uncompiled, &own->error);
+  if (!grammar) own->outcome = OUTCOME_FAILED;
+  constrain(own, grammar);
   return 0;
 }
 
@@ -42,6 +64,7 @@ static void free_preparation(void *data) {
   struct preparation *preparation = data;
   params_free(&preparation->params);
   choices_free(&preparation->choices);
+  array_free(&preparation->uncompiled.ebnf);
   free(preparation);
 }
 
@@ -64,19 +87,29 @@ static void finish(struct generation *generation, enum outcome outcome, const ch
   choices_free(&generation->choices);
 }
 
-static void start_preparing(struct generation *generation, const struct generate_params *params) {
-  struct preparation *preparation = generation->preparation = NEW(struct preparation, 1);
-  *preparation = (struct preparation){
-      .service = generation->service, .params = *params, .sink = generation->sink};
-  struct intake_work work = {.bytes = params_bytes(params),
-                             .data = preparation,
-                             .run = prepare,
-                             .free = free_preparation,
-                             .wake = generation->sink.wake,
-                             .context = generation->sink.context};
+static void start_job(struct generation *generation, struct preparation preparation,
+                      struct intake_work work) {
+  preparation.service = generation->service;
+  preparation.sink = generation->sink;
+  work.data = generation->preparation = NEW(struct preparation, 1);
+  *generation->preparation = preparation;
+  work.free = free_preparation;
+  work.wake = generation->sink.wake;
+  work.context = generation->sink.context;
   struct error error;
   generation->job = intake_add(generation->service->intake, work, &error);
   if (!generation->job) finish(generation, OUTCOME_INTAKE_FULL, error.message);
+}
+
+// As a job of its own, so that no request waits for it but others with a new grammar.
+static void start_compiling(struct generation *generation) {
+  struct preparation *done = generation->preparation;
+  struct preparation next = {.choices = done->choices, .uncompiled = done->uncompiled};
+  *done = (struct preparation){0};
+  close_job(generation);
+  size_t bytes = next.uncompiled.ebnf.count;
+  start_job(generation, next,
+            (struct intake_work){.bytes = bytes, .is_slow = true, .run = compile});
 }
 
 static struct generation *create(struct service *service, const struct generate_params *params,
@@ -101,7 +134,8 @@ struct generation *generation_open(struct service *service, struct generate_para
   if (outcome == OUTCOME_OK)
     outcome = roster_enter(service->roster, &generation->entry, params->choice_count, &error);
   if (outcome == OUTCOME_OK) {
-    start_preparing(generation, params);
+    start_job(generation, (struct preparation){.params = *params},
+              (struct intake_work){.bytes = params_bytes(params), .run = prepare});
   } else {
     params_free(params);
     finish(generation, outcome, error.message);
@@ -123,6 +157,10 @@ static void submit(struct generation *generation) {
     finish(generation, preparation->outcome, preparation->error.message);
     return;
   }
+  if (preparation->uncompiled.ebnf.count) {
+    start_compiling(generation);
+    return;
+  }
   generation->choices = preparation->choices;
   preparation->choices = (struct choices){0};
   close_job(generation);
@@ -133,9 +171,11 @@ static void submit(struct generation *generation) {
 }
 
 static void fail_for_no_token(struct generation *generation, int token_count) {
-  char *why = string_format("no token can follow the %d generated so far: the model's logits are "
-                            "not finite, or logit_bias and min_tokens ban every token",
-                            token_count);
+  char *why =
+      string_format("no token can follow the %d generated so far: the model's logits are "
+                    "not finite, or logit_bias, min_tokens and the output's format ban every "
+                    "token",
+                    token_count);
   finish(generation, OUTCOME_FAILED, why);
   free(why);
 }
@@ -181,8 +221,8 @@ void generation_pump(struct generation *generation) {
     finish(generation, OUTCOME_CUT_OFF, last_words);
     return;
   }
-  if (generation->job && !intake_job_is_done(generation->job)) return;
-  if (generation->job) submit(generation);
+  while (generation->job && intake_job_is_done(generation->job)) submit(generation);
+  if (generation->job) return;
   if (generation->entry.is_aborted) choices_cancel(&generation->choices);
   stream(generation);
 }

@@ -12,11 +12,15 @@ enum { LANE_MAX_THREADS = 2 };
 // What a call costs its transport. It also bounds the number of jobs.
 enum { JOB_MIN_BYTES = 8 << 10 };
 
-// The last has one thread, since tokenizing takes many times a text's size in memory.
+// The first is for slow jobs. The last has one thread, since tokenizing takes many times a text's
+// size in memory.
 static const struct {
   size_t job_bytes, held_bytes;
   int thread_count;
-} LIMITS[] = {{64 << 10, 128 * MIB, 2}, {MIB, 256 * MIB, 2}, {SIZE_MAX, 128 * MIB, 1}};
+} LIMITS[] = {{SIZE_MAX, 64 * MIB, 2},
+              {64 << 10, 128 * MIB, 2},
+              {MIB, 256 * MIB, 2},
+              {SIZE_MAX, 128 * MIB, 1}};
 
 struct lane {
   size_t max_held_bytes;
@@ -117,7 +121,7 @@ void intake_free(struct intake *intake) {
 }
 
 struct intake_job *intake_add(struct intake *intake, struct intake_work work, struct error *error) {
-  size_t index = 0, bytes = MAX(work.bytes, JOB_MIN_BYTES);
+  size_t index = work.is_slow ? 0 : 1, bytes = MAX(work.bytes, JOB_MIN_BYTES);
   while (bytes > LIMITS[index].job_bytes) index++;
   struct lane *lane = &intake->lanes[index];
   struct intake_job *job = NEW(struct intake_job, 1);
@@ -134,8 +138,8 @@ struct intake_job *intake_add(struct intake *intake, struct intake_work work, st
   if (has_room) return job;
   free_job(job);
   error_failure(error,
-                "requests of this size are at their limit of %zu MiB that wait to be tokenized, or "
-                "for their clients to read; try again later",
+                "requests of this size are at their limit of %zu MiB that wait to be tokenized or "
+                "compiled, or for their clients to read; try again later",
                 (size_t)(lane->max_held_bytes / MIB));
   return NULL;
 }

@@ -1,6 +1,7 @@
 // The threads for work whose size a client chooses, such as tokenizing, so that it holds up neither
 // a network thread nor the engine. Jobs go to a lane by their size, and a small one never waits
-// for a large one. Each lane has a limit on the bytes that its open jobs hold.
+// for a large one, nor any for a slow one. Each lane has a limit on the bytes that its open jobs
+// hold.
 #pragma once
 
 #include <stddef.h>
@@ -9,6 +10,7 @@
 
 struct intake_work {
   size_t bytes; // Of its input.
+  bool is_slow; // It may take seconds whatever its size, as compiling a grammar does.
   void *data;
   // On a thread of the pool. Returns the bytes that its result holds, at most `room_bytes`, which
   // count in place of the input's until the job is closed.

@@ -41,6 +41,8 @@ struct generate_params params_copy(const struct generate_params *params) {
   UNSHARE(copy.stops.text);
   UNSHARE(copy.stops.ends);
   UNSHARE(copy.stop_ids);
+  UNSHARE(copy.grammar.ebnf);
+  UNSHARE(copy.constraint);
   return copy;
 }
 
@@ -53,10 +55,13 @@ void params_free(struct generate_params *params) {
   array_free(&params->biases);
   stop_strings_free(&params->stops);
   array_free(&params->stop_ids);
+  array_free(&params->grammar.ebnf);
+  array_free(&params->constraint);
 }
 
 size_t params_bytes(const struct generate_params *params) {
   return params->chat.count + params->text.count + params->stops.text.count +
+         params->grammar.ebnf.count + params->constraint.count +
          (params->ids.count + params->stop_ids.count) * sizeof(int32_t) +
          params->biases.count * sizeof(struct token_bias);
 }

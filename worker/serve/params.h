@@ -51,6 +51,11 @@ struct generate_params {
   struct token_ids stop_ids;
   bool ignores_eos;
   enum text_kind text_kind;
+
+  // What the text must be: as a grammar, or like the chat still in its wire format.
+  struct grammar_source grammar;
+  struct bytes constraint;
+  json_t *(*read_constraint)(const struct bytes *constraint, struct error *error);
 };
 
 // One choice of plain text, with the checkpoint's sampling and a fresh seed.

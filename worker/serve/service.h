@@ -4,6 +4,7 @@
 
 #include "worker/chat/calls/syntax.h"
 #include "worker/chat/template.h"
+#include "worker/grammar/compiler.h"
 #include "worker/model/config.h"
 #include "worker/request/request.h"
 #include "worker/serve/intake.h"
@@ -35,6 +36,7 @@ struct service {
 
   // Set by service_start.
   struct intake *intake;
+  struct grammar_compiler *grammars;
   struct roster *roster;
   int64_t started_s; // Since 1970.
 

@@ -20,6 +20,7 @@ cc_library(
         "//worker/api/openai:__pkg__",
         "//worker/chat:__subpackages__",
         "//worker/cli:__pkg__",
+        "//worker/grammar:__pkg__",
         "//worker/serve:__pkg__",
     ],
     deps = [

@@ -7,12 +7,13 @@
 #include "tests/chat/calls/transcript.h"
 #include "worker/base/numbers.h"
 
-static const struct reply_syntax HERMES = {CALLS_HERMES, REASONING_THINK, false},
-                                 LLAMA = {CALLS_LLAMA, REASONING_NONE, false},
-                                 MISTRAL = {CALLS_MISTRAL, REASONING_MISTRAL, false},
-                                 CODER = {CALLS_QWEN_CODER, REASONING_NONE, false},
-                                 THINKER = {CALLS_NONE, REASONING_THINK, false},
-                                 OPENED = {CALLS_HERMES, REASONING_THINK, true};
+static const struct reply_syntax HERMES = {.calls = CALLS_HERMES, .reasoning = REASONING_THINK},
+                                 LLAMA = {.calls = CALLS_LLAMA, .reasoning = REASONING_NONE},
+                                 MISTRAL = {.calls = CALLS_MISTRAL, .reasoning = REASONING_MISTRAL},
+                                 CODER = {.calls = CALLS_QWEN_CODER, .reasoning = REASONING_NONE},
+                                 THINKER = {.calls = CALLS_NONE, .reasoning = REASONING_THINK},
+                                 OPENED = {CALLS_HERMES, REASONING_THINK,
+                                           .starts_in_reasoning = true};
 
 #define NOW "<tool_call>\n{'name': 'now', 'arguments': {}}\n</tool_call>"
 #define PARAMETER(key, value) "<parameter=" key ">\n" value "\n</parameter>\n"

@@ -13,6 +13,7 @@ static const struct unhonoured UNHONOURED[] = {{"container", NULL}, {"mcp_server
 static const struct renaming RENAMINGS[] = {
     {"stop", "stop_sequences"},
     {"reasoning_effort", "output_config.effort"},
+    {"response_format", "output_config.format"},
 };
 
 static bool add_content(struct conversation *conversation, const char *role, const json_t *owner,
@@ -136,14 +137,19 @@ static bool translate_thinking(json_t *body, struct error *error) {
 }
 
 static bool translate_output_config(json_t *body, struct error *error) {
-  static const struct unhonoured FORMAT = {"format", NULL};
   json_t *config = NULL;
   if (!field_object(body, "output_config", &config, error)) return false;
   json_t *effort = field_get(config, "effort");
   if (effort && !field_is_text(effort, "high")) // Which is the default.
     json_object_set(body, "reasoning_effort", effort);
-  return fields_check_honoured(config, &FORMAT, 1, error) ||
-         translation_nest_error(error, "output_config");
+  json_t *format = field_get(config, "format");
+  if (!format) format = field_get(body, "output_format"); // Its name while it was a beta.
+  if (!format) return true;
+  if (!field_is_text(field_get(format, "type"), "json_schema"))
+    return error_input(error, "output_config.format: its type must be json_schema");
+  json_object_set_new(body, "response_format",
+                      json_pack("{ss sO}", "type", "json_schema", "json_schema", format));
+  return true;
 }
 
 static bool translate(json_t *body, struct error *error) {

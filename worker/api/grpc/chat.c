@@ -1,7 +1,6 @@
 // A Chat message as the JSON of a chat request. This is work for an intake job.
 #include "worker/api/grpc/inference.h"
 #include "worker/base/utf8.h"
-#include "worker/chat/json_quota.h"
 
 // What each may come to, in keys and values.
 enum { MESSAGE_ITEMS = 16, CALL_ITEMS = 20 };
@@ -54,6 +53,14 @@ static json_t *parse(ProtobufCBinaryData text, struct json_quota *quota, struct 
   return value;
 }
 
+bool inference_read_tools(const ProtobufCBinaryData *tools, size_t count, struct json_quota *quota,
+                          json_t *list, struct error *error) {
+  for (size_t i = 0; i < count; i++)
+    if (json_array_append_new(list, parse(tools[i], quota, error)) != 0)
+      return error_prefix(error, "tools[%zu]", i);
+  return true;
+}
+
 static bool read_chat(const Lockstep__V1__Chat *chat, json_t *request, struct error *error) {
   struct json_quota quota = {0};
   json_t *messages = json_object_get(request, "messages"),
@@ -61,9 +68,7 @@ static bool read_chat(const Lockstep__V1__Chat *chat, json_t *request, struct er
   for (size_t i = 0; i < chat->n_messages; i++)
     if (!read_message(chat->messages[i], messages, &quota, error))
       return error_prefix(error, "messages[%zu]", i);
-  for (size_t i = 0; i < chat->n_tools; i++)
-    if (json_array_append_new(tools, parse(chat->tools[i], &quota, error)) != 0)
-      return error_prefix(error, "tools[%zu]", i);
+  if (!inference_read_tools(chat->tools, chat->n_tools, &quota, tools, error)) return false;
   if (chat->add_generation_prompt_choice_case)
     json_object_set_new(request, "add_generation_prompt",
                         json_boolean(chat->add_generation_prompt));

@@ -26,6 +26,19 @@ static void keep_chat(const Lockstep__V1__Chat *chat, struct generate_params *pa
   params->read_chat = inference_read_chat;
 }
 
+// A chat's own tools may be strict, even with no ToolChoice.
+static void keep_constraint(const Lockstep__V1__GenerateRequest *message,
+                            struct generate_params *params) {
+  Lockstep__V1__ToolChoice choice = LOCKSTEP__V1__TOOL_CHOICE__INIT;
+  if (message->tool_choice) choice = *message->tool_choice;
+  if (!choice.n_tools && message->prompt_case == LOCKSTEP__V1__GENERATE_REQUEST__PROMPT_CHAT) {
+    choice.tools = message->chat->tools;
+    choice.n_tools = message->chat->n_tools;
+  }
+  inference_keep_constraint(message->structured_outputs,
+                            message->tool_choice || choice.n_tools ? &choice : NULL, params);
+}
+
 static void read_lengths(const Lockstep__V1__GenerateRequest *message,
                          struct generate_params *params) {
   params->choice_count = MAX(message->n, 1);
@@ -61,5 +74,6 @@ enum outcome inference_read_request(const struct service *service,
     stop_strings_add(&params->stops, (const char *)message->stop[i].data, message->stop[i].len);
   array_append(&params->stop_ids, message->stop_token_ids, message->n_stop_token_ids);
   params->ignores_eos = message->ignore_eos;
+  keep_constraint(message, params);
   return OUTCOME_OK;
 }

@@ -4,6 +4,7 @@
 #include "worker/api/openai/shared_fields.h"
 #include "worker/base/numbers.h"
 #include "worker/chat/template.h"
+#include "worker/serve/constraining.h"
 #include "worker/serve/tokenizing.h"
 
 static const struct unhonoured UNHONOURED[] = {
@@ -25,10 +26,6 @@ static bool may_call(const json_t *body) {
 }
 
 static bool check_tools(const struct service *service, const json_t *body, struct error *error) {
-  const json_t *choice = field_get(body, "tool_choice");
-  if (choice && !field_is_text(choice, "auto") && !field_is_text(choice, "none"))
-    return error_input(error,
-                       "tool_choice: Lockstep cannot force a call; send \"auto\" or \"none\"");
   const json_t *tools = field_get(body, "tools");
   for (size_t i = 0; i < json_array_size(tools); i++) {
     const json_t *type = field_get(json_array_get(tools, i), "type");
@@ -103,7 +100,8 @@ enum outcome openai_read_chat(const struct service *service, json_t *body, struc
       reply_syntax_for_prompt(service->reply_syntax, query->tools, text->items, text->count);
   if (reply_syntax_needs_special_tokens(query->syntax, service->tokenizer))
     query->params.text_kind = TEXT_WITH_SPECIAL_TOKENS;
-  return OUTCOME_OK;
+  return constraining_read(service, body, query->syntax, &query->params, error) ? OUTCOME_OK
+                                                                                : OUTCOME_INVALID;
 }
 
 enum outcome openai_tokenize_chat(const struct service *service, json_t *body,

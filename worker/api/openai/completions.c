@@ -6,6 +6,7 @@
 #include "worker/api/openai/out.h"
 #include "worker/api/openai/shared_fields.h"
 #include "worker/base/numbers.h"
+#include "worker/serve/constraining.h"
 
 #define OBJECT "text_completion"
 
@@ -52,7 +53,11 @@ static enum outcome read_request(const struct service *service, json_t *body, st
     return OUTCOME_INVALID;
   query->params.max_tokens = (uint32_t)max_tokens;
   query->params.generates_nothing = max_tokens == 0;
-  return shared_fields_read(service, body, query, error);
+  enum outcome outcome = shared_fields_read(service, body, query, error);
+  if (outcome != OUTCOME_OK) return outcome;
+  json_object_del(body, "tool_choice"); // A chat's field, which is ignored as others are.
+  return constraining_read(service, body, query->syntax, &query->params, error) ? OUTCOME_OK
+                                                                                : OUTCOME_INVALID;
 }
 
 static void write_choice(const struct reply *reply, const struct news *news, struct bytes *out) {

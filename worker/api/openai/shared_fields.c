@@ -7,15 +7,11 @@
 
 enum { NO_SEED = -1, TRUNCATE_TO_FIT = -1 }; // As in vLLM.
 
+// vLLM's.
 static const struct unhonoured UNHONOURED[] = {
-    {"response_format", "{\"type\": \"text\"}"},
-    // vLLM's.
     {"allowed_token_ids", NULL},
     {"bad_words", NULL},
-    {"guided_choice", NULL},
     {"guided_grammar", NULL},
-    {"guided_json", NULL},
-    {"guided_regex", NULL},
     {"kv_transfer_params", NULL},
     {"length_penalty", "1"},
     {"logits_processors", NULL},
@@ -24,7 +20,6 @@ static const struct unhonoured UNHONOURED[] = {
     {"repetition_detection", NULL},
     {"spaces_between_special_tokens", "true"},
     {"structural_tag", NULL},
-    {"structured_outputs", NULL},
     {"thinking_token_budget", NULL},
     {"truncation_side", "\"left\""},
     {"use_beam_search", "false"},

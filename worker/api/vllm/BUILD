@@ -7,6 +7,7 @@ cc_library(
         "//worker/group:__pkg__",
     ],
     deps = [
+        "//proto:inference",
         "//proto:vllm_engine",
         "//worker/api/grpc",
         "//worker/base",

@@ -1,6 +1,10 @@
 #include "worker/api/vllm/request.h"
 
+#include "worker/api/grpc/inference.h"
 #include "worker/base/numbers.h"
+
+#define CONSTRAINT(NAME) VLLM__GRPC__ENGINE__SAMPLING_PARAMS__CONSTRAINT_##NAME
+#define KIND(NAME) LOCKSTEP__V1__STRUCTURED_OUTPUTS__KIND_##NAME
 
 enum { TRUNCATE_TO_FIT = -1, NO_SEED = -1 };
 
@@ -14,11 +18,9 @@ static bool check_supported(const Vllm__Grpc__Engine__GenerateRequest *message,
                             struct error *error) {
   const Vllm__Grpc__Engine__SamplingParams *parameters = parameters_of(message);
   unsigned constraint = parameters->constraint_case;
-  if (constraint == VLLM__GRPC__ENGINE__SAMPLING_PARAMS__CONSTRAINT_JSON_OBJECT
-          ? parameters->json_object
-          : constraint != 0)
+  if (constraint == CONSTRAINT(GRAMMAR) || constraint == CONSTRAINT(STRUCTURAL_TAG))
     return error_input(
-        error, "%s: Lockstep cannot constrain its output to a format or a forced tool call",
+        error, "%s: Lockstep takes only json_schema, json_object, regex or choice",
         protobuf_c_message_descriptor_get_field(parameters->base.descriptor, constraint)->name);
   if (message->mm_inputs || message->n_extra_mm_inputs || message->media_refs)
     return error_input(error, "mm_inputs and media_refs: Lockstep takes no images, audio or video");
@@ -117,6 +119,29 @@ static void read_stops(const struct service *service,
   if (!from->n_stop && !service->config->generation.stop_count) params->text_kind = TEXT_NONE;
 }
 
+static void read_constraint(const Vllm__Grpc__Engine__SamplingParams *from,
+                            struct generate_params *params) {
+  Lockstep__V1__Texts texts = LOCKSTEP__V1__TEXTS__INIT;
+  Lockstep__V1__StructuredOutputs own;
+  lockstep__v1__structured_outputs__init(&own);
+  if (from->constraint_case == CONSTRAINT(JSON_SCHEMA)) {
+    own.kind_case = KIND(JSON);
+    own.json = from->json_schema;
+  } else if (from->constraint_case == CONSTRAINT(JSON_OBJECT)) {
+    own.kind_case = KIND(JSON_OBJECT);
+    own.json_object = from->json_object;
+  } else if (from->constraint_case == CONSTRAINT(REGEX)) {
+    own.kind_case = KIND(REGEX);
+    own.regex = from->regex;
+  } else if (from->constraint_case == CONSTRAINT(CHOICE)) {
+    texts.texts = from->choice->choices;
+    texts.n_texts = from->choice->n_choices;
+    own.kind_case = KIND(CHOICE);
+    own.choice = &texts;
+  }
+  if (own.kind_case) inference_keep_constraint(&own, NULL, params);
+}
+
 static bool check_rank(int32_t rank, struct error *error) {
   return rank == 0 ||
          error_input(error, "data_parallel_rank: %d is not 0, the only one of a group", rank);
@@ -142,6 +167,7 @@ enum outcome vllm_request_read(const struct service *service,
   enum outcome outcome = params_check_counts(service, params, counts, error);
   if (outcome != OUTCOME_OK) return outcome;
   read_stops(service, from, params);
+  read_constraint(from, params);
   bool is_valid = read_sampling(from, params, error) && read_prompt(message, params, error);
   return is_valid ? OUTCOME_OK : OUTCOME_INVALID;
 }

@@ -3,6 +3,7 @@ load("//tools/build:layering.bzl", "never_links")
 PUBLIC_HEADERS = [
     "parser.h",
     "syntax.h",
+    "tags.h",
 ]
 
 cc_library(

@@ -1,6 +1,7 @@
 #include "worker/chat/calls/arguments.h"
 
 #include "worker/base/numbers.h"
+#include "worker/chat/calls/tags.h"
 
 json_t *json_take(struct slice *text, struct slice *spelling) {
   const size_t flags =
@@ -38,26 +39,25 @@ bool arguments_from_json(struct slice json, struct bytes *arguments) {
   return is_object;
 }
 
-static bool names_type_of(const json_t *type, const json_t *value) {
+static bool names_type(const json_t *type, json_type sought) {
   static const char *const NAMES[] = {
       [JSON_OBJECT] = "object", [JSON_ARRAY] = "array",   [JSON_REAL] = "number",
       [JSON_TRUE] = "boolean",  [JSON_FALSE] = "boolean", [JSON_NULL] = "null",
   };
   for (size_t i = 0; i < json_array_size(type); i++)
-    if (names_type_of(json_array_get(type, i), value)) return true;
+    if (names_type(json_array_get(type, i), sought)) return true;
   const char *name = json_string_value(type);
-  return name && (strcmp(name, NAMES[json_typeof(value)]) == 0 ||
-                  (json_is_number(value) && strcmp(name, "integer") == 0));
+  return name && (strcmp(name, NAMES[sought]) == 0 ||
+                  (sought == JSON_REAL && strcmp(name, "integer") == 0));
 }
 
-// Whether a property may have the type of `value`, which is not a string.
-static bool allows_type_of(const json_t *property, const json_t *value) {
+bool tag_takes_type(const json_t *property, json_type sought) {
   const json_t *type = json_object_get(property, "type");
-  if (type) return names_type_of(type, value);
+  if (type) return names_type(type, sought);
   const json_t *choices = json_object_get(property, "anyOf");
   if (!choices) choices = json_object_get(property, "oneOf");
   for (size_t i = 0; i < json_array_size(choices); i++)
-    if (allows_type_of(json_array_get(choices, i), value)) return true;
+    if (tag_takes_type(json_array_get(choices, i), sought)) return true;
   const json_t *example = json_array_get(json_object_get(property, "enum"), 0);
   return property && !choices && !json_is_string(example);
 }
@@ -71,17 +71,29 @@ static bool append_string(struct bytes *to, struct slice text) {
   return string != NULL;
 }
 
-static bool append_value(struct bytes *to, struct slice text, const json_t *property) {
+// Gives the JSON that `text` spells, unless it is to be a string.
+static bool is_typed(struct slice text, const json_t *property, struct slice *json) {
   // The template shows these as Python prints them, so the model has learnt that too.
   static const char *const WORDS[][2] = {{"True", "true"}, {"False", "false"}, {"None", "null"}};
-  struct slice json = slice_trim(text);
+  *json = slice_trim(text);
   for (size_t i = 0; i < COUNT_OF(WORDS); i++)
-    if (slice_is(json, WORDS[i][0])) json = slice_of(WORDS[i][1]);
-  json_t *value = parse_whole(json);
-  bool is_typed = value && !json_is_string(value) && allows_type_of(property, value);
+    if (slice_is(*json, WORDS[i][0])) *json = slice_of(WORDS[i][1]);
+  json_t *value = parse_whole(*json);
+  bool is_taken = value && !json_is_string(value) && tag_takes_type(property, json_typeof(value));
   json_decref(value);
-  if (is_typed) append(to, json);
-  return is_typed || append_string(to, text);
+  return is_taken;
+}
+
+bool tag_is_string(const json_t *property, const char *text, size_t size) {
+  struct slice json;
+  return !is_typed((struct slice){text, size}, property, &json);
+}
+
+static bool append_value(struct bytes *to, struct slice text, const json_t *property) {
+  struct slice json;
+  if (!is_typed(text, property, &json)) return append_string(to, text);
+  append(to, json);
+  return true;
 }
 
 // A value ends at the first closing tag that another parameter follows, or nothing.

@@ -18,10 +18,5 @@ struct call_grammar {
   bool (*read)(const struct slice *fields, const json_t *tools, struct calls *calls);
 };
 
-struct reasoning_markers {
-  const char *open, *close;
-};
-
-// By format. Those of NONE are zeroed.
+// By format. That of NONE is zeroed.
 extern const struct call_grammar CALL_GRAMMARS[];
-extern const struct reasoning_markers REASONING_MARKERS[];

@@ -59,6 +59,7 @@ struct reply_syntax reply_syntax_for_prompt(struct reply_syntax syntax, const js
   if (!syntax.reasoning) return syntax;
   struct slice text = slice_trim((struct slice){prompt_bytes ? prompt : "", prompt_bytes});
   syntax.starts_in_reasoning = ends_with(text, REASONING_MARKERS[syntax.reasoning].open);
+  syntax.has_reasoned = ends_with(text, REASONING_MARKERS[syntax.reasoning].close);
   return syntax;
 }
 
@@ -86,6 +87,14 @@ bool reply_syntax_needs_special_tokens(struct reply_syntax syntax,
     if (is_lost_as_special(field->marker, tokenizer)) return true;
   return is_lost_as_special(REASONING_MARKERS[syntax.reasoning].open, tokenizer) ||
          is_lost_as_special(REASONING_MARKERS[syntax.reasoning].close, tokenizer);
+}
+
+bool reply_syntax_has_marker(struct reply_syntax syntax, const char *text, size_t size) {
+  struct slice sought = {text, size};
+  for (const struct frame_field *field = CALL_GRAMMARS[syntax.calls].fields; field->kind; field++)
+    if (field->marker && slice_is(sought, field->marker)) return true;
+  return syntax.reasoning && (slice_is(sought, REASONING_MARKERS[syntax.reasoning].open) ||
+                              slice_is(sought, REASONING_MARKERS[syntax.reasoning].close));
 }
 
 enum { MISTRAL_ID_BYTES = 9, RANDOM_ID_BYTES = 24 };

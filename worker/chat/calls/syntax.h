@@ -20,11 +20,18 @@ enum reasoning_format {
   REASONING_MISTRAL, // [THINK]…[/THINK]
 };
 
+struct reasoning_markers {
+  const char *open, *close;
+};
+
+extern const struct reasoning_markers REASONING_MARKERS[]; // By format; zeroed for NONE.
+
 // A zeroed one takes every reply for plain content.
 struct reply_syntax {
   enum call_format calls;
   enum reasoning_format reasoning;
   bool starts_in_reasoning; // The prompt has opened it.
+  bool has_reasoned;        // The prompt has closed it.
 };
 
 // What a chat template's source shows of its model. A format that we do not read is NONE.
@@ -40,6 +47,9 @@ struct reply_syntax reply_syntax_for_prompt(struct reply_syntax syntax, const js
 // Whether one of its markers is a special token, so that the parser needs the text with those.
 bool reply_syntax_needs_special_tokens(struct reply_syntax syntax,
                                        const struct tokenizer *tokenizer);
+
+// Whether `text` is one of its markers.
+bool reply_syntax_has_marker(struct reply_syntax syntax, const char *text, size_t size);
 
 // A fresh id for a call, of a form that the format's templates accept.
 enum { CALL_ID_BYTES = 32 };

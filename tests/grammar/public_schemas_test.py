@@ -1,0 +1,52 @@
+"""Schemas from real projects and from the standard's test suite, with their marked instances."""
+
+import json
+
+import pytest
+
+from tests.support.grammars import (
+    admitted_schemas,
+    check_instance,
+    check_samples,
+    public_schemas,
+    schema_request,
+    size,
+)
+from tests.support.program import Group, public_data
+
+
+@pytest.mark.parametrize(("name", "least_share"), [("bench", 0.8), ("suite", 0.4)])
+def test_no_invalid_instance_is_accepted(name, least_share, driver):
+    rows = public_schemas(name)
+    jobs = [
+        {
+            "request": schema_request(row["schema"]),
+            "texts": [json.dumps(test["data"], ensure_ascii=False) for test in row["tests"]],
+            "walks": 4,
+            "steps": 1000,
+        }
+        for row in rows
+    ]
+    admitted, invalid, valid = 0, 0, []
+    for row, answer in zip(rows, driver.ask(jobs), strict=True):
+        if "error" in answer:
+            continue
+        admitted += 1
+        for test, is_accepted in zip(row["tests"], answer["accepted"], strict=True):
+            assert test["valid"] or not is_accepted, (row["name"], test["data"])
+            invalid += not test["valid"]
+            valid += [is_accepted] * test["valid"]
+        for reply in answer["replies"]:
+            check_instance(row["schema"], reply.decode())
+    print(f"\n{name}: {admitted} of {len(rows)} schemas are admitted, and reject", end=" ")
+    print(f"all {invalid} invalid instances and {valid.count(False)} of {len(valid)} valid ones")
+    assert admitted >= least_share * len(rows) and valid.count(True) >= 0.85 * len(valid)
+
+
+@pytest.mark.parametrize("tp", [1, 2, 3])
+def test_the_story_model_writes_valid_json(tp, driver):
+    schemas, count = admitted_schemas(driver)[tp - 1 :: 3], size(12, 334)
+    with Group(public_data("stories260K"), tp=tp) as group:
+        ended = check_samples(group, schemas, count)
+    print(f"\n{ended} of {count} samples on {tp} ranks end by themselves, and are valid")
+    assert ended >= count / 3
