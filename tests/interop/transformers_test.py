@@ -1,15 +1,17 @@
 """Checkpoints that transformers writes, and a real one, give what they give in transformers."""
 
 import json
+import re
 
 import huggingface_hub
 import numpy as np
 import pytest
+import torch
 import transformers
 
 from tests.support.adapters import ADAPTERS, MERGED, train
 from tests.support.architectures import CASES
-from tests.support.checkpoint import random_prompt, write_checkpoint
+from tests.support.checkpoint import make_tokenizer, random_prompt, write_checkpoint
 from tests.support.client import endless, values
 from tests.support.families import FAMILIES, load_peer, peer_scores, write_family
 from tests.support.program import Group, lockstep
@@ -83,6 +85,72 @@ def test_tokens_that_only_the_tokenizer_config_lists(tmp_path):
     assert {264, 265, 266} < set(expected.input_ids)
     ours = lockstep("tokenize", "--model", model, stdin=text)
     assert json.loads(ours.stdout) == expected.input_ids
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "tokenizer_config": {
+                "additional_special_tokens": ["<|a|>", "the"],
+                "turn_token": "<|b|>",
+                "pad_token": {"__type": "AddedToken", "content": "<|c|>", "lstrip": True},
+                "eos_token": "<|d|>",
+            }
+        },
+        {
+            "tokenizer_config": {"eos_token": "<|a|>"},
+            "special_tokens_map": {"eos_token": "<|d|>", "pad_token": {"content": "<|b|>"}},
+            "added_tokens": {"<|c|>": 265, "<|b|>": 264},
+        },
+        {
+            "tokenizer_config": {"added_tokens_decoder": {}, "extra_special_tokens": ["<|a|>"]},
+            "special_tokens_map": {"eos_token": "<|d|>"},
+        },
+    ],
+)
+def test_tokens_that_are_only_named(files, tmp_path):
+    model, text = write_checkpoint(tmp_path), "<|a|> other <|b|> <|c|>x<|d|>"
+    files["tokenizer_config"]["tokenizer_class"] = "PreTrainedTokenizerFast"
+    for name, keys in files.items():
+        (model / f"{name}.json").write_text(json.dumps(keys))
+    expected = transformers.AutoTokenizer.from_pretrained(model)(text, add_special_tokens=False)
+    assert 264 in expected.input_ids
+    ours = lockstep("tokenize", "--model", model, stdin=text)
+    assert json.loads(ours.stdout) == expected.input_ids
+
+
+# They change the speed, or what is returned beside the tokens; or act only with `num_beams` or on
+# an encoder-decoder.
+HARMLESS_KEYS = re.compile(
+    r"(output|return|cache|compile|assistant|num_assistant|use|_)\w*|\w*_lookbehind|\w*_token_id"
+    r"|max_cache_len|is_assistant|disable_compile|continuous_batching_config|prefill_chunk_size"
+    r"|prompt_lookup_num_tokens|max_matching_ngram_size|speculation_type|low_memory"
+    r"|renormalize_logits|early_stopping|length_penalty|diversity_penalty|num_beam_groups"
+    r"|transformers_version"
+)
+SAMPLING_KEYS = {"do_sample", "temperature", "top_k", "top_p", "min_p", "repetition_penalty"}
+
+
+def test_every_generation_setting_is_applied_or_named(tmp_path):
+    keys = set(vars(transformers.GenerationConfig())) - SAMPLING_KEYS - {"suppress_tokens"}
+    keys = {key for key in keys if key.startswith("forced") or not HARMLESS_KEYS.fullmatch(key)}
+    model = write_checkpoint(tmp_path, generation_config=dict.fromkeys(keys, 7))
+    result = lockstep("generate", "--model", model, "--prompt", "a", "--max-tokens", 1)
+    assert result.returncode == 0 and "num_beams" in keys
+    assert set(re.findall(r"generation_config.json: (\w+) is not applied", result.stderr)) == keys
+
+
+def test_perplexity_is_that_of_transformers(model, tmp_path):
+    text = "In 1969, the café in São Paulo served 1,200 cups a day.\n\n" * 4
+    (tmp_path / "text").write_text(text, encoding="utf-8")
+    ids = torch.tensor([make_tokenizer().encode(text).ids])
+    expected = load_peer(model)(ids, labels=ids).loss.exp().item()
+    options = ["--text", tmp_path / "text", "--device", "cpu", "--json"]
+    ours = json.loads(lockstep("bench", "quality", "--model", model, *options).stdout)
+    print(f"perplexity {ours['perplexity']}, and in transformers {expected}")
+    assert ours["tokens"] == ids.shape[1] - 1
+    assert ours["perplexity"] == pytest.approx(expected, rel=1e-4)
 
 
 def test_a_real_model_gives_the_same_greedy_text(real_model):

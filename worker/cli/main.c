@@ -37,6 +37,9 @@ static const struct command {
     {"bench decode", bench_decode_command, "Time decode steps, with graphs and without.",
      "--model " MODEL " --batch 1,8 --context 256"},
     {"bench prefill", bench_prefill_command, "Time one prompt.", "--model " MODEL " --context 512"},
+    {"bench quality", bench_quality_command,
+     "Measure perplexity over a text, and what a lossy option costs.",
+     "--model " MODEL " --text book.txt"},
     {"bench allreduce", bench_all_reduce_command, "Check and time each way that ranks can sum.",
      "--tp 8"},
     {"bench control", bench_control_command, "Time the messages between ranks that a step needs.",
@@ -80,7 +83,8 @@ static bool run(int argc, char **argv, struct error *error) {
   else if (strcmp(last, "--help") == 0 || strcmp(last, "-h") == 0 || strcmp(argv[1], "help") == 0)
     print_usage();
   else if (strcmp(argv[1], "bench") == 0)
-    return error_input(error, "say what to bench: decode, prefill, allreduce, control or serve");
+    return error_input(error,
+                       "say what to bench: decode, prefill, quality, allreduce, control or serve");
   else
     return error_input(error, "'%s' is not a command; see `lockstep --help`", argv[1]);
   return true;
