@@ -17,10 +17,18 @@ from tests.support.program import Group, error_line, lockstep
 QUERY = PREFIX + "model.layers.0.self_attn.q_proj."
 
 
+def ask(group):
+    reply = group.client.generate(random_prompt(20), max_tokens=1, prompt_logprobs=True)
+    return list(values(reply.prompt_logprobs))
+
+
 def scores(model, **options):
     with Group(model, max_batch=1, **options) as group:
-        reply = group.client.generate(random_prompt(20), max_tokens=1, prompt_logprobs=True)
-        return list(values(reply.prompt_logprobs)), group.log()
+        return ask(group), group.log()
+
+
+def reload(group, folder):
+    return lockstep("reload", "--server", group.address, "--model", folder)
 
 
 def refusal(*options):
@@ -96,6 +104,34 @@ def test_an_adapters_own_tokenizer_and_vocabulary_are_used(model, tmp_path):
     with Group(model, adapter=adapter, max_batch=1) as group:
         reply = group.client.generate("a<39>", max_tokens=5, logit_bias={new_id: 100})
     assert new_id >= 300 and reply.ids == [new_id]
+
+
+def test_the_bases_rules_hold_under_an_adapters_tokenizer(tmp_path):
+    base = write_checkpoint(tmp_path / "base", generation_config={"suppress_tokens": [7]})
+    adapter = write_lora(tmp_path / "tuned", base)
+    shutil.copy(base / "tokenizer.json", adapter)
+    with Group(adapter, max_batch=1, reload_root=adapter) as group:
+        assert group.client.status().model == "tuned"
+        assert group.client.generate([1], max_tokens=1, logit_bias={7: 100, 8: 50}).ids == [8]
+        assert reload(group, adapter).returncode == 0
+
+
+def test_a_reload_merges_an_adapter_into_the_last_whole_checkpoint(model, merged_scores, tmp_path):
+    first = write_lora(tmp_path / "first", model, make_factors(model, 1))
+    second = write_lora(tmp_path / "second", model)
+    whole = write_checkpoint(tmp_path / "whole", merge(model, make_factors(model)))
+    with Group(first, max_batch=1, tp=2, reload_root=tmp_path) as group:
+        assert group.client.status().checkpoint == str(first)
+        assert ask(group) != pytest.approx(merged_scores, abs=1e-2)
+        for folder in (second, write_lora(whole, model)):
+            assert reload(group, folder).returncode == 0
+            assert ask(group) == pytest.approx(merged_scores, abs=1e-4)
+        assert group.log().count("is not merged") == 1
+        assert reload(group, second).returncode == 0
+        twice = ask(group)
+        assert "IA3" in error_line(reload(group, write_lora(first, model, peft_type="IA3")), 2)
+        assert ask(group) == twice
+    assert twice == pytest.approx(scores(whole, adapter=second)[0], abs=1e-4)
 
 
 def test_ranks_with_different_adapters_do_not_start(model, tmp_path):

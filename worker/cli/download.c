@@ -12,7 +12,7 @@ bool download_command(const struct invocation *invocation, struct error *error) 
   struct model_sources sources;
   bool found =
       sources_resolve(model, NULL, HUB_CONFIG | HUB_TOKENIZER | HUB_WEIGHTS, &sources, error);
-  if (found) puts(sources.adapter ? sources.adapter : sources.base);
+  if (found) puts(sources_top(&sources));
   sources_free(&sources);
   return found;
 }

@@ -16,6 +16,7 @@
 #include "worker/group/reload_files.h"
 #include "worker/group/sizing.h"
 #include "worker/group/text.h"
+#include "worker/model/layout.h"
 
 // What each rank tells the leader once it is ready for its KV cache.
 struct report {
@@ -101,7 +102,8 @@ static bool destroy(struct group *group, bool succeeded, struct error *error) {
     free(group->ranks[i].device);
   }
   free(group->ranks);
-  free(group->folder);
+  sources_free(&group->sources);
+  free(group->reloaded_base);
   free(group->model_name);
   free(group->reload_root);
   succeeded = team_leave(&group->team, succeeded, error);
@@ -122,7 +124,9 @@ static void follow_and_exit(struct group *group, bool has_started, struct error 
 static char *name_model(const struct group *group) {
   const struct group_options *options = &group->team.options;
   if (options->served_model_name) return string_format("%s", options->served_model_name);
-  if (!file_exists(options->model, "config.json")) return string_format("%s", options->model);
+  bool is_folder =
+      file_exists(options->model, CONFIG_FILE) || file_exists(options->model, ADAPTER_CONFIG_FILE);
+  if (!is_folder) return string_format("%s", options->model);
   // A link keeps its own name. Only "." and ".." need the file system to name them.
   char *path = string_format("%s", options->model), *last = basename(path);
   char *real = strspn(last, ".") == strlen(last) ? realpath(options->model, NULL) : NULL;
@@ -170,7 +174,7 @@ struct group *group_start(const struct group_options *options, char **argv, stru
     destroy(group, false, error);
     return NULL;
   }
-  char *checkpoint = options->random_weights ? NULL : realpath(group->folder, NULL);
+  char *checkpoint = options->random_weights ? NULL : realpath(sources_top(&group->sources), NULL);
   struct engine_options engine = {.limits = group->limits,
                                   .rank_count = options->rank_count,
                                   .page_count = capacity.page_count,
@@ -182,7 +186,7 @@ struct group *group_start(const struct group_options *options, char **argv, stru
   group->model_name = utf8_repair(name_model(group));
   group->service = (struct service){
       .model_name = group->model_name,
-      .folder = group->folder,
+      .folder = group->sources.tokenizer,
       .config = &group->config,
       .tokenizer = group->tokenizer,
       .chat_template = group->chat_template,

@@ -4,6 +4,7 @@
 #include "worker/api/grpc/port.h"
 #include "worker/engine/engine.h"
 #include "worker/group/team.h"
+#include "worker/hub/sources.h"
 #include "worker/serve/service.h"
 
 struct group {
@@ -13,8 +14,10 @@ struct group {
   struct team team;
   bool has_graphs;
 
-  char *folder, *model_name;
-  char *reload_root; // A real path, or NULL.
+  struct model_sources sources; // At the start.
+  char *model_name;
+  char *reload_root;   // A real path, or NULL.
+  char *reloaded_base; // The last whole checkpoint to be reloaded, or NULL.
   struct model_config config;
   struct step_limits limits;
   struct checkpoint *checkpoint;

@@ -36,13 +36,11 @@ bool group_read_config(const struct group_options *options, struct model_config 
   return loaded;
 }
 
-static bool find_folders(struct group *group, struct model_sources *sources, struct error *error) {
+static bool find_folders(struct group *group, struct error *error) {
   const struct group_options *options = &group->team.options;
   unsigned files = HUB_CONFIG | (options->needs_no_text || group->team.rank ? 0 : HUB_TOKENIZER) |
                    (options->random_weights ? 0 : HUB_WEIGHTS);
-  if (!sources_resolve(options->model, options->adapter, files, sources, error)) return false;
-  group->folder = string_format("%s", sources->tokenizer);
-  return true;
+  return sources_resolve(options->model, options->adapter, files, &group->sources, error);
 }
 
 static void log_long_rope(const struct model_config *config, int context) {
@@ -71,14 +69,12 @@ static bool open_base(struct group *group, const struct model_sources *sources,
   return group->checkpoint != NULL;
 }
 
-static bool open_checkpoint(struct group *group, const struct model_sources *sources,
-                            struct error *error) {
+static bool open_checkpoint(struct group *group, struct error *error) {
+  const struct model_sources *sources = &group->sources;
   if (!open_base(group, sources, error)) return false;
-  if (sources->adapter) {
-    struct overlay *adapter = adapter_open(sources->adapter, &group->config, error);
-    if (!adapter) return false;
-    checkpoint_set_overlay(group->checkpoint, adapter);
-  }
+  if (sources->adapter &&
+      !adapter_merge(sources->adapter, group->checkpoint, &group->config, error))
+    return false;
   if (group->team.rank != 0) return true;
   if (sources->adapter) log_info("merging the adapter %s into %s", sources->adapter, sources->base);
   sources_log_unused(sources);
@@ -102,12 +98,9 @@ static bool compare_models(struct group *group, struct error *error) {
 // The launched processes download first, so that the ranks which they have spawned need not.
 bool group_open_model(struct group *group, struct error *error) {
   bool is_spawned = group->team.options.is_spawned;
-  struct model_sources sources = {0};
-  bool is_open = group_agree(group, is_spawned || find_folders(group, &sources, error), error) &&
-                 group_agree(group,
-                             (!is_spawned || find_folders(group, &sources, error)) &&
-                                 open_checkpoint(group, &sources, error),
-                             error);
-  sources_free(&sources);
-  return is_open && (group->team.options.rank_count == 1 || compare_models(group, error));
+  return group_agree(group, is_spawned || find_folders(group, error), error) &&
+         group_agree(group,
+                     (!is_spawned || find_folders(group, error)) && open_checkpoint(group, error),
+                     error) &&
+         (group->team.options.rank_count == 1 || compare_models(group, error));
 }

@@ -3,5 +3,5 @@
 
 #include "worker/group/group.h"
 
-// Sets the group's folder, config and checkpoint. All ranks do this together.
+// Sets the group's sources, config and checkpoint. All ranks do this together.
 bool group_open_model(struct group *group, struct error *error);

@@ -5,10 +5,13 @@
 
 #include "worker/base/clock.h"
 #include "worker/base/deadline.h"
+#include "worker/base/file.h"
 #include "worker/base/log.h"
 #include "worker/group/reload_files.h"
 #include "worker/group/reload_text.h"
+#include "worker/model/adapter.h"
 #include "worker/model/fingerprint.h"
+#include "worker/model/layout.h"
 #include "worker/model/successor.h"
 
 static const double CANCEL_POLL_S = 0.05;
@@ -16,6 +19,7 @@ static const double CANCEL_POLL_S = 0.05;
 // The next checkpoint, as one rank has it open.
 struct successor {
   struct reload_files files;
+  const char *base; // The files' folder, unless they are an adapter.
   struct model_config config;
   struct checkpoint *checkpoint;
   uint64_t fingerprint;
@@ -35,7 +39,8 @@ static bool check_alike(const struct group *group, const struct successor *next,
                         struct error *error) {
   if (successor_check_model(&group->config, &next->config, error) &&
       check_dtype(group, next, error) &&
-      (group->team.rank != 0 || reload_text_check(group, next->files.folder, &next->config, error)))
+      (group->team.rank != 0 ||
+       reload_text_check(group, next->files.folder, next->base, &next->config, error)))
     return true;
   struct error cause = *error;
   return error_input(error, "%s: %s; only a restart can change that", next->files.folder,
@@ -45,16 +50,20 @@ static bool check_alike(const struct group *group, const struct successor *next,
 static bool open_successor(const struct group *group, const char *path, struct successor *next,
                            struct error *error) {
   if (!group->reload_root) return error_input(error, "it was started without --reload-root");
-  if (!reload_files_open(group->reload_root, path, &next->files, error)) return false;
+  const char *base = group->reloaded_base ? group->reloaded_base : group->sources.base;
+  if (!reload_files_open(group->reload_root, path, base, &next->files, error)) return false;
   const char *folder = next->files.folder;
-  if (!model_config_load(folder, &next->config, error)) return false;
+  next->base = next->files.is_adapter ? base : folder;
+  if (!model_config_load(next->base, &next->config, error)) return false;
   model_config_fit_context(&next->config, group->team.options.max_context);
   if (!quantization_ask(&next->config.quantization, group_options_rounding(&group->team.options),
                         error))
     return false;
-  next->checkpoint = checkpoint_open(folder, &next->config, error);
-  return next->checkpoint && reload_files_check_names(&next->files, error) &&
-         check_alike(group, next, error) &&
+  next->checkpoint = checkpoint_open(next->base, &next->config, error);
+  return next->checkpoint &&
+         (!next->files.is_adapter ||
+          adapter_merge(folder, next->checkpoint, &next->config, error)) &&
+         reload_files_check_names(&next->files, error) && check_alike(group, next, error) &&
          (successor_check_finite(&next->config, next->checkpoint, error) ||
           error_prefix(error, "%s", folder)) &&
          fingerprint_weights(&next->config, next->checkpoint, &next->fingerprint, error);
@@ -86,6 +95,10 @@ static bool swap(struct group *group, struct successor *next, bool is_open, stru
   struct checkpoint *old = group->checkpoint;
   group->checkpoint = next->checkpoint;
   next->checkpoint = old;
+  if (!next->files.is_adapter) {
+    free(group->reloaded_base);
+    group->reloaded_base = string_format("%s", next->base);
+  }
   return group_agree(group, true, error);
 }
 
@@ -145,6 +158,9 @@ bool reload_lead(void *context, const char *path, const atomic_bool *is_cancelle
              next.files.folder, report->wait_s, report->load_s);
   else
     log_warning("no reload, and the old weights serve on: %s", error->message);
+  if (has_swapped && !next.files.is_adapter && file_exists(next.base, ADAPTER_CONFIG_FILE))
+    log_warning(
+        "the adapter beside its weights is not merged; reload that from a folder of its own");
   close_successor(&next);
   return has_swapped;
 }

@@ -87,34 +87,45 @@ static bool check_named_templates(const char *root, const char *folder, struct e
   return are_within;
 }
 
-static bool watch(const char *root, const char *name, struct reload_files *files,
-                  struct error *error) {
-  if (!check_entry(root, files->folder, name, error)) return false;
-  struct watched_file file = {.path = string_format("%s/%s", files->folder, name)};
+// `root` is NULL for a folder that the group has already been given.
+static bool watch(const char *root, const char *folder, const char *name,
+                  struct reload_files *files, struct error *error) {
+  if (root && !check_entry(root, folder, name, error)) return false;
+  struct watched_file file = {.path = string_format("%s/%s", folder, name)};
   file.descriptor = file_open_regular(file.path, NULL, error);
   if (file.descriptor >= 0) fstat(file.descriptor, &file.first);
   array_push(&files->weights, file);
   return file.descriptor >= 0 || error_prefix(error, "%s", file.path);
 }
 
-static bool watch_weights(const char *root, struct reload_files *files, struct error *error) {
+static bool watch_model(const char *root, const char *folder, struct reload_files *files,
+                        struct error *error) {
   struct layout layout;
-  bool watches = layout_read(files->folder, &layout, error);
+  bool watches = layout_read(folder, &layout, error);
   for (size_t i = 0; watches && i < layout.files.count; i++)
-    watches = watch(root, layout.files.items[i], files, error);
+    watches = watch(root, folder, layout.files.items[i], files, error);
   layout_free(&layout);
   return watches;
 }
 
-bool reload_files_open(const char *root, const char *path, struct reload_files *files,
-                       struct error *error) {
+static bool watch_weights(const char *root, const char *base, struct reload_files *files,
+                          struct error *error) {
+  files->is_adapter = layout_is_adapter(files->folder);
+  if (!files->is_adapter) return watch_model(root, files->folder, files, error);
+  return watch(root, files->folder, ADAPTER_WEIGHTS_FILE, files, error) &&
+         watch_model(NULL, base, files, error);
+}
+
+bool reload_files_open(const char *root, const char *path, const char *base,
+                       struct reload_files *files, struct error *error) {
   char *whole = *path == '/' ? string_format("%s", path) : string_format("%s/%s", root, path);
   *files = (struct reload_files){.folder = resolve(root, whole, error)};
   free(whole);
   if (!files->folder) return false;
   files->below_root = part_below(root, files->folder);
   return check_entries(root, files->folder, error) &&
-         check_named_templates(root, files->folder, error) && watch_weights(root, files, error);
+         check_named_templates(root, files->folder, error) &&
+         watch_weights(root, base, files, error);
 }
 
 #define FOR_WEIGHTS(file, files)                                                                   \

@@ -15,6 +15,7 @@ struct watched_file {
 struct reload_files {
   char *folder;           // Absolute, and through no link.
   const char *below_root; // The part of that which is the same on every host.
+  bool is_adapter;
   struct ARRAY_OF(struct watched_file) weights;
 };
 
@@ -23,8 +24,9 @@ char *reload_root_resolve(const char *option, struct error *error);
 
 // `path` is absolute, or starts at `root`. Links may lead anywhere within the root, as those of a
 // hub cache's snapshots do. Close `files` after an error too.
-bool reload_files_open(const char *root, const char *path, struct reload_files *files,
-                       struct error *error);
+// For an adapter, the weights in the folder `base` are watched too.
+bool reload_files_open(const char *root, const char *path, const char *base,
+                       struct reload_files *files, struct error *error);
 void reload_files_close(struct reload_files *files);
 
 // Whether each name of a weights file still leads to the file that it did.

@@ -2,6 +2,7 @@
 
 #include "worker/base/file.h"
 #include "worker/base/utf8.h"
+#include "worker/model/layout.h"
 #include "worker/model/successor.h"
 #include "worker/text/detokenizer.h"
 
@@ -91,7 +92,7 @@ static bool check_template(const struct group *group, const char *folder, struct
   return passes || error_input(error, "its chat template is not the group's");
 }
 
-bool reload_text_check(const struct group *group, const char *folder,
+bool reload_text_check(const struct group *group, const char *folder, const char *base,
                        const struct model_config *config, struct error *error) {
   struct tokenizer *own = NULL;
   if (group->tokenizer && file_exists(folder, "tokenizer.json") &&
@@ -99,7 +100,8 @@ bool reload_text_check(const struct group *group, const char *folder,
     return false;
   bool is_alike = (!own || check_tokenizer(group, own, error)) &&
                   check_template(group, folder, error) &&
-                  check_generation(group, folder, *config, own ? own : group->tokenizer, error);
+                  check_generation(group, file_exists(folder, GENERATION_FILE) ? folder : base,
+                                   *config, own ? own : group->tokenizer, error);
   if (own) tokenizer_free(own);
   return is_alike;
 }

@@ -6,5 +6,6 @@
 #include "worker/group/group.h"
 
 // For the leader. A folder may lack a tokenizer or a template: trainers often save neither.
-bool reload_text_check(const struct group *group, const char *folder,
+// `base` is the folder itself, unless that is an adapter.
+bool reload_text_check(const struct group *group, const char *folder, const char *base,
                        const struct model_config *config, struct error *error);

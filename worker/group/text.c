@@ -15,7 +15,8 @@ static bool needs_text(const struct group *group) {
 
 static bool load_chat(struct group *group, struct error *error) {
   const struct group_options *options = &group->team.options;
-  group->chat_template = chat_template_load(group->folder, options->chat_template_path, error);
+  group->chat_template =
+      chat_template_load(group->sources.tokenizer, options->chat_template_path, error);
   if (!group->chat_template) return false;
   const char *source = chat_template_source(group->chat_template);
   group->reply_syntax = reply_syntax_of_template(source, strlen(source));
@@ -28,9 +29,10 @@ static void *load_tokenizer(void *argument) {
   struct text_loading *loading = argument;
   struct group *group = loading->group;
   const struct group_options *options = &group->team.options;
-  bool may_lack = options->random_weights && !file_exists(group->folder, "tokenizer.json");
+  bool may_lack =
+      options->random_weights && !file_exists(group->sources.tokenizer, "tokenizer.json");
   if (!needs_text(group)) return NULL;
-  if (!may_lack) group->tokenizer = tokenizer_load(group->folder, &loading->error);
+  if (!may_lack) group->tokenizer = tokenizer_load(group->sources.tokenizer, &loading->error);
   loading->has_failed = (!may_lack && !group->tokenizer) || !load_chat(group, &loading->error);
   return NULL;
 }
@@ -42,7 +44,8 @@ bool group_place_and_load_text(struct group *group, struct error *error) {
   pthread_join(thread, NULL);
   if (placed && loading.has_failed) *error = loading.error;
   if (placed && !loading.has_failed && needs_text(group))
-    generation_add_rules(group->folder, group->tokenizer ? tokenizer_eos_id(group->tokenizer) : -1,
+    generation_add_rules(group->sources.generation,
+                         group->tokenizer ? tokenizer_eos_id(group->tokenizer) : -1,
                          &group->config);
   return placed && group_agree(group, !loading.has_failed, error);
 }

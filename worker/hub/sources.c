@@ -10,10 +10,8 @@
 // Some trainers leave the base's config.json beside an adapter. In the hub's cache, though, a
 // model's weights may only be yet to come.
 static bool is_adapter_alone(const char *model, const char *folder) {
-  if (!file_exists(folder, ADAPTER_CONFIG_FILE)) return false;
-  return !file_exists(folder, CONFIG_FILE) ||
-         (strcmp(model, folder) == 0 && !file_exists(folder, WEIGHTS_FILE) &&
-          !file_exists(folder, INDEX_FILE));
+  return layout_is_adapter(folder) &&
+         (!file_exists(folder, CONFIG_FILE) || strcmp(model, folder) == 0);
 }
 
 static char *resolve_base(const char *adapter, unsigned files, struct error *error) {

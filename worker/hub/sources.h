@@ -16,5 +16,10 @@ bool sources_resolve(const char *model, const char *adapter, unsigned files,
                      struct model_sources *sources, struct error *error);
 void sources_free(struct model_sources *sources);
 
+// The folder that tells this model from others with the same base.
+static inline const char *sources_top(const struct model_sources *sources) {
+  return sources->adapter ? sources->adapter : sources->base;
+}
+
 // Warns of files in the folders that a user may expect to be used, and are not.
 void sources_log_unused(const struct model_sources *sources);

@@ -108,3 +108,10 @@ struct overlay *adapter_open(const char *folder, struct model_config *config, st
   *config = *merged;
   return &adapter->overlay;
 }
+
+bool adapter_merge(const char *folder, struct checkpoint *base, struct model_config *config,
+                   struct error *error) {
+  struct overlay *adapter = adapter_open(folder, config, error);
+  if (adapter) checkpoint_set_overlay(base, adapter);
+  return adapter != NULL;
+}

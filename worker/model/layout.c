@@ -85,6 +85,11 @@ void layout_free(struct layout *layout) {
   json_decref(layout->index);
 }
 
+bool layout_is_adapter(const char *folder) {
+  return file_exists(folder, ADAPTER_CONFIG_FILE) && !file_exists(folder, WEIGHTS_FILE) &&
+         !file_exists(folder, INDEX_FILE);
+}
+
 bool layout_places(const struct layout *layout, const char *tensor, const char *file) {
   const json_t *weight_map = json_object_get(layout->index, "weight_map");
   const char *name = json_string_value(json_object_get(weight_map, tensor));

@@ -25,5 +25,8 @@ struct layout {
 bool layout_read(const char *folder, struct layout *layout, struct error *error);
 void layout_free(struct layout *layout);
 
+// Whether `folder` has an adapter, and no model's weights.
+bool layout_is_adapter(const char *folder);
+
 // Whether the index puts `tensor` in `file`.
 bool layout_places(const struct layout *layout, const char *tensor, const char *file);
