@@ -56,6 +56,9 @@ cc_library(
     name = "shim",
     srcs = ["xgrammar.cc"],
     hdrs = ["xgrammar.h"],
-    copts = ["-std=c++17"],
+    copts = [
+        "-std=c++17",
+        "-fno-sanitize=vptr",  # Its run time is only linked into programs of C++.
+    ],
     deps = ["@xgrammar"],
 )
