@@ -47,25 +47,38 @@ static bool check_alike(const struct group *group, const struct successor *next,
                      cause.message);
 }
 
+static bool find_files(const struct group *group, const char *path, struct successor *next,
+                       struct error *error) {
+  const char *root = group->reload_root;
+  if (!root) return error_input(error, "it was started without --reload-root");
+  if (!reload_files_open(root, path, &next->files, error)) return false;
+  next->base = next->files.folder;
+  if (!next->files.is_adapter) return true;
+  next->base = group->reloaded_base ? group->reloaded_base : group->sources.base;
+  return reload_files_add_base(group->reloaded_base ? root : NULL, next->base, &next->files,
+                               error) ||
+         error_prefix(error, "the adapter's base");
+}
+
+static bool open_checkpoint(const struct group_options *options, struct successor *next,
+                            struct error *error) {
+  struct model_config *config = &next->config;
+  if (!model_config_load(next->base, config, error)) return false;
+  model_config_fit_context(config, options->max_context);
+  if (!quantization_ask(&config->quantization, group_options_rounding(options), error))
+    return false;
+  next->checkpoint = checkpoint_open(next->base, config, error);
+  return next->checkpoint && (!next->files.is_adapter ||
+                              adapter_merge(next->files.folder, next->checkpoint, config, error));
+}
+
 static bool open_successor(const struct group *group, const char *path, struct successor *next,
                            struct error *error) {
-  if (!group->reload_root) return error_input(error, "it was started without --reload-root");
-  const char *base = group->reloaded_base ? group->reloaded_base : group->sources.base;
-  if (!reload_files_open(group->reload_root, path, base, &next->files, error)) return false;
-  const char *folder = next->files.folder;
-  next->base = next->files.is_adapter ? base : folder;
-  if (!model_config_load(next->base, &next->config, error)) return false;
-  model_config_fit_context(&next->config, group->team.options.max_context);
-  if (!quantization_ask(&next->config.quantization, group_options_rounding(&group->team.options),
-                        error))
-    return false;
-  next->checkpoint = checkpoint_open(next->base, &next->config, error);
-  return next->checkpoint &&
-         (!next->files.is_adapter ||
-          adapter_merge(folder, next->checkpoint, &next->config, error)) &&
+  return find_files(group, path, next, error) &&
+         open_checkpoint(&group->team.options, next, error) &&
          reload_files_check_names(&next->files, error) && check_alike(group, next, error) &&
          (successor_check_finite(&next->config, next->checkpoint, error) ||
-          error_prefix(error, "%s", folder)) &&
+          error_prefix(error, "%s", next->files.folder)) &&
          fingerprint_weights(&next->config, next->checkpoint, &next->fingerprint, error);
 }
 
@@ -147,6 +160,14 @@ static bool pause_and_swap(struct group *group, struct successor *next,
   return has_swapped;
 }
 
+static void warn_of_adapters(const struct group *group, const char *whole_checkpoint) {
+  if (file_exists(whole_checkpoint, ADAPTER_CONFIG_FILE))
+    log_warning(
+        "the adapter beside its weights is not merged; reload that from a folder of its own");
+  else if (group->team.options.adapter)
+    log_warning("it serves as it is, without --adapter %s", group->team.options.adapter);
+}
+
 bool reload_lead(void *context, const char *path, const atomic_bool *is_cancelled,
                  struct reload_report *report, struct error *error) {
   struct group *group = context;
@@ -158,9 +179,7 @@ bool reload_lead(void *context, const char *path, const atomic_bool *is_cancelle
              next.files.folder, report->wait_s, report->load_s);
   else
     log_warning("no reload, and the old weights serve on: %s", error->message);
-  if (has_swapped && !next.files.is_adapter && file_exists(next.base, ADAPTER_CONFIG_FILE))
-    log_warning(
-        "the adapter beside its weights is not merged; reload that from a folder of its own");
+  if (has_swapped && !next.files.is_adapter) warn_of_adapters(group, next.base);
   close_successor(&next);
   return has_swapped;
 }

@@ -87,7 +87,6 @@ static bool check_named_templates(const char *root, const char *folder, struct e
   return are_within;
 }
 
-// `root` is NULL for a folder that the group has already been given.
 static bool watch(const char *root, const char *folder, const char *name,
                   struct reload_files *files, struct error *error) {
   if (root && !check_entry(root, folder, name, error)) return false;
@@ -108,24 +107,23 @@ static bool watch_model(const char *root, const char *folder, struct reload_file
   return watches;
 }
 
-static bool watch_weights(const char *root, const char *base, struct reload_files *files,
-                          struct error *error) {
-  files->is_adapter = layout_is_adapter(files->folder);
-  if (!files->is_adapter) return watch_model(root, files->folder, files, error);
-  return watch(root, files->folder, ADAPTER_WEIGHTS_FILE, files, error) &&
-         watch_model(NULL, base, files, error);
+bool reload_files_open(const char *root, const char *path, struct reload_files *files,
+                       struct error *error) {
+  char *whole = *path == '/' ? string_format("%s", path) : string_format("%s/%s", root, path);
+  char *folder = resolve(root, whole, error);
+  free(whole);
+  *files = (struct reload_files){.folder = folder};
+  if (!folder || !check_entries(root, folder, error) || !check_named_templates(root, folder, error))
+    return false;
+  files->below_root = part_below(root, folder);
+  files->is_adapter = layout_is_adapter(folder);
+  return files->is_adapter ? watch(root, folder, ADAPTER_WEIGHTS_FILE, files, error)
+                           : watch_model(root, folder, files, error);
 }
 
-bool reload_files_open(const char *root, const char *path, const char *base,
-                       struct reload_files *files, struct error *error) {
-  char *whole = *path == '/' ? string_format("%s", path) : string_format("%s/%s", root, path);
-  *files = (struct reload_files){.folder = resolve(root, whole, error)};
-  free(whole);
-  if (!files->folder) return false;
-  files->below_root = part_below(root, files->folder);
-  return check_entries(root, files->folder, error) &&
-         check_named_templates(root, files->folder, error) &&
-         watch_weights(root, base, files, error);
+bool reload_files_add_base(const char *root, const char *base, struct reload_files *files,
+                           struct error *error) {
+  return (!root || check_entries(root, base, error)) && watch_model(root, base, files, error);
 }
 
 #define FOR_WEIGHTS(file, files)                                                                   \

@@ -24,9 +24,11 @@ char *reload_root_resolve(const char *option, struct error *error);
 
 // `path` is absolute, or starts at `root`. Links may lead anywhere within the root, as those of a
 // hub cache's snapshots do. Close `files` after an error too.
-// For an adapter, the weights in the folder `base` are watched too.
-bool reload_files_open(const char *root, const char *path, const char *base,
-                       struct reload_files *files, struct error *error);
+bool reload_files_open(const char *root, const char *path, struct reload_files *files,
+                       struct error *error);
+// Adds the weights of an adapter's base. `root` is NULL for one that the group was started on.
+bool reload_files_add_base(const char *root, const char *base, struct reload_files *files,
+                           struct error *error);
 void reload_files_close(struct reload_files *files);
 
 // Whether each name of a weights file still leads to the file that it did.
