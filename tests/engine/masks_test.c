@@ -73,7 +73,7 @@ static struct request *make_request(int index) {
 }
 
 static void run(struct engine *engine, int first, int count, int32_t ids[REQUESTS][MAX_TOKENS]) {
-  struct request *requests[REQUESTS];
+  struct request *requests[REQUESTS] = {0};
   for (int i = first; i < first + count; i++) requests[i] = make_request(i);
   assert_true(engine_submit(engine, requests + first, (size_t)count));
   engine_await_idle(engine);

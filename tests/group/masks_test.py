@@ -6,7 +6,7 @@ import grpc
 import pytest
 
 from tests.support.checkpoint import EOS
-from tests.support.client import END_OF_SEQUENCE, failure
+from tests.support.client import END_OF_SEQUENCE, failure, wait_until
 from tests.support.masks import check_answers, mixed_requests
 from tests.support.program import Group
 
@@ -15,8 +15,13 @@ from tests.support.program import Group
 def test_a_crowd_gets_the_tokens_that_each_would_alone(tp, model):
     limits = {"kv_tokens": 256, "max_context": 128, "prefill_tokens": 32, "max_batch": 8}
     with Group(model, tp=tp, **limits) as group:
-        together = group.client.run_together(mixed_requests())
-        assert group.client.status().preemptions > 0
+
+        def run_with_preemptions():
+            """A slow client's requests may not overlap enough."""
+            completions = group.client.run_together(mixed_requests())
+            return group.client.status().preemptions > 0 and completions
+
+        together = wait_until(run_with_preemptions)
         alone = [group.client.run(request) for request in mixed_requests()]
         group.client.assert_all_pages_return()
     check_answers(together)
