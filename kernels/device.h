@@ -9,7 +9,7 @@
 
 enum device_kind { DEVICE_CPU, DEVICE_CUDA };
 
-// Whether its projections take matrices that are not plain.
+// Whether its kernels take matrices that are not plain, and an FP8 cache.
 static inline bool device_has_formats(enum device_kind kind) {
   return kind == DEVICE_CPU;
 }
@@ -26,7 +26,7 @@ struct device {
   uint64_t card_bytes;              // All of a GPU's memory.
   enum dtype weight_dtype;          // Of plain matrices.
   enum dtype activation_dtype;      // Of activations, the KV cache, norm weights and biases.
-  bool packs_weights;               // Its owner sets this before any are loaded.
+  bool packs_weights, narrows_kv;   // Its owner sets these before it loads a rank.
 
   // While it is set, an operation may time several kernels for its shapes and keep the fastest.
   // Its output is then meaningless.

@@ -62,6 +62,9 @@ struct attention {
   int unrotated_size;
   const void *query_norm, *key_norm; // [head_size], or NULL.
   float norm_epsilon;
+  // If it is set, the cache holds E4M3: keys divided by the first of these, and values by the
+  // second.
+  const float *kv_scales;
   void *out; // [token][head_count][head_size]; zero for padding.
 };
 

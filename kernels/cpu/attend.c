@@ -22,19 +22,45 @@ static void rotate_head(const struct attention *op, float *head, const float *no
   }
 }
 
+enum kv_part { KEY, VALUE };
+
+static void *cell_of(const struct batch *batch, const struct attention *op, enum kv_part part,
+                     size_t key_offset) {
+  size_t offset = key_offset + (size_t)part * PAGE_TOKENS * op->head_size;
+  return (char *)kv_layer(batch, op) + offset * (op->kv_scales ? 1 : sizeof(float));
+}
+
+static void store(const struct batch *batch, const struct attention *op, enum kv_part part,
+                  size_t key_offset, const float *head) {
+  void *cell = cell_of(batch, op, part, key_offset);
+  if (op->kv_scales)
+    fp8_narrow(cell, head, (size_t)op->head_size, op->kv_scales[part]);
+  else
+    memcpy(cell, head, op->head_size * sizeof *head);
+}
+
+// In the cache itself, or widened into `room`.
+static const float *fetch(const struct batch *batch, const struct attention *op, enum kv_part part,
+                          size_t key_offset, float *room) {
+  const void *cell = cell_of(batch, op, part, key_offset);
+  if (!op->kv_scales) return cell;
+  fp8_widen(room, cell, (size_t)op->head_size, op->kv_scales[part]);
+  return room;
+}
+
 static void rotate_and_store(const struct batch *batch, const struct attention *op, int t) {
   struct batch_token token = batch->tokens[t];
   const struct rotation *rotations = batch->rotations + (size_t)t * (op->head_size / 2);
   size_t size = (size_t)op->head_size;
-  float *qkv = op->qkv, *cache = kv_layer(batch, op);
+  float *qkv = op->qkv;
   for (int head = 0; head < op->head_count; head++)
     rotate_head(op, qkv + qkv_offset(op, t, head), op->query_norm, rotations);
   for (int head = 0; head < op->kv_head_count; head++) {
     float *key = qkv + qkv_offset(op, t, op->head_count + head);
-    float *cell = cache + kv_key_offset(op, page_table_of(batch, token.slot), head, token.position);
+    size_t offset = kv_key_offset(op, page_table_of(batch, token.slot), head, token.position);
     rotate_head(op, key, op->key_norm, rotations);
-    memcpy(cell, key, size * sizeof *key);
-    memcpy(cell + PAGE_TOKENS * size, key + op->kv_head_count * size, size * sizeof *key);
+    store(batch, op, KEY, offset, key);
+    store(batch, op, VALUE, offset, key + op->kv_head_count * size);
   }
 }
 
@@ -53,13 +79,13 @@ static void attend_head(void *context, int item, int thread) {
 
   const int32_t *pages = page_table_of(job->batch, token.slot);
   const float *query = (const float *)op->qkv + qkv_offset(op, t, head);
-  const float *keys = kv_layer(job->batch, op);
-  const float *values = keys + (size_t)PAGE_TOKENS * op->head_size;
-  float *weights = floats_borrow(&job->cpu->scratch[thread], (size_t)token.position + 1);
+  float *room =
+      floats_borrow(&job->cpu->scratch[thread], (size_t)op->head_size + token.position + 1);
+  float *weights = room + op->head_size;
   float scale = 1 / sqrtf((float)op->head_size), max = -INFINITY, sum = 0;
   int first = first_visible(op, token.position);
   for (int at = first; at <= token.position; at++) {
-    const float *key = keys + kv_key_offset(op, pages, kv_head, at);
+    const float *key = fetch(job->batch, op, KEY, kv_key_offset(op, pages, kv_head, at), room);
     weights[at] = cpu_dot(query, key, op->head_size) * scale;
     max = MAX(max, weights[at]);
   }
@@ -67,9 +93,10 @@ static void attend_head(void *context, int item, int thread) {
     weights[at] = expf(weights[at] - max);
     sum += weights[at];
   }
-  for (int at = first; at <= token.position; at++)
-    add_scaled(out, values + kv_key_offset(op, pages, kv_head, at), weights[at] / sum,
-               op->head_size);
+  for (int at = first; at <= token.position; at++) {
+    const float *value = fetch(job->batch, op, VALUE, kv_key_offset(op, pages, kv_head, at), room);
+    add_scaled(out, value, weights[at] / sum, op->head_size);
+  }
 }
 
 void cpu_attend(struct device *device, const struct batch *batch, const struct attention *op) {

@@ -9,7 +9,7 @@ from tests.support import tensors
 from tests.support.architectures import heads
 from tests.support.checkpoint import random_prompt, write_checkpoint
 from tests.support.program import Group, error_line, lockstep, prompt_logprobs, public_data
-from tests.support.quantised import SCHEMES, write_quantised
+from tests.support.quantised import SCHEMES, round_to_e4m3, write_quantised
 from tests.support.reference import Reference, root_mean_square
 
 # Heads cut through groups and blocks, and the last of each is short.
@@ -119,9 +119,7 @@ def test_codes_that_no_config_explains_are_refused(scheme, tmp_path):
 
 
 def round_to_fp8(matrix):
-    scales = np.abs(matrix).max(1, keepdims=True) / 448
-    steps = np.ldexp(1.0, np.maximum(np.frexp(matrix / scales)[1], -5) - 4)
-    return np.rint(matrix / scales / steps) * steps * scales
+    return round_to_e4m3(matrix, np.abs(matrix).max(1, keepdims=True) / 448)
 
 
 def round_to_int4(matrix):

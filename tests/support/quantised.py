@@ -12,6 +12,12 @@ _CODES = np.arange(127)
 E4M3 = np.ldexp(_CODES % 8 + 8 * (_CODES >= 8), np.maximum(_CODES // 8, 1) - 10)
 
 
+def round_to_e4m3(array, scale):
+    units = np.clip(array / scale, -448, 448)
+    steps = np.ldexp(1.0, np.maximum(np.frexp(units)[1], -5) - 4)
+    return np.rint(units / steps) * steps * scale
+
+
 def pack(nibbles, order=(0, 1, 2, 3, 4, 5, 6, 7)):
     """Along the last axis, which is padded to whole words."""
     padded = np.pad(nibbles, [(0, 0), (0, -nibbles.shape[1] % 8)]).astype(np.uint32)

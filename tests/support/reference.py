@@ -14,6 +14,7 @@ class Reference:
     def __init__(self, folder, dtype=np.float64, rounding=lambda array: array):
         self.config = json.loads((folder / "config.json").read_text())
         self.dtype, self.round = dtype, rounding
+        self.cache = lambda layer, keys, values: (keys, values)
         self.weights = {
             name: array.astype(dtype)
             for path in folder.glob("model*.safetensors")
@@ -91,7 +92,8 @@ class Reference:
 
     def _attend(self, layer, x):
         queries, keys, values = (self._heads(layer, kind, x) for kind in "qkv")
-        scores = self._rotate(queries) @ self._rotate(keys).swapaxes(1, 2) / self.head_size**0.5
+        keys, values = self.cache(layer, self._rotate(keys), values)
+        scores = self._rotate(queries) @ keys.swapaxes(1, 2) / self.head_size**0.5
         distance = np.subtract.outer(np.arange(len(x)), np.arange(len(x)))
         scores[:, (distance < 0) | (distance >= self._window(layer))] = -np.inf
         attended = self.round(softmax(scores, axis=-1) @ values).swapaxes(0, 1).reshape(len(x), -1)

@@ -53,12 +53,11 @@ static bool read_model(struct memory_plan *plan, struct error *error) {
   const struct group_options *options = &plan->options;
   if (!group_read_config(options, &plan->config, error)) return false;
   enum device_kind kind = options->device == CHOOSE_CPU ? DEVICE_CPU : DEVICE_CUDA;
-  if (!group_options_check_device(options, kind, error)) return false;
   enum dtype stored = plan->config.dtype, narrow = stored == DTYPE_F16 ? DTYPE_F16 : DTYPE_BF16;
   struct device device = {.kind = kind,
                           .weight_dtype = kind == DEVICE_CPU ? stored : narrow,
-                          .activation_dtype = kind == DEVICE_CPU ? DTYPE_F32 : narrow,
-                          .packs_weights = options->packing == PACK_ON};
+                          .activation_dtype = kind == DEVICE_CPU ? DTYPE_F32 : narrow};
+  if (!group_options_apply(options, &device, error)) return false;
   plan->basis = (struct footprint_basis){.config = &plan->config,
                                          .kind = kind,
                                          .precision = precision_of(&device),

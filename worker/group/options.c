@@ -68,6 +68,9 @@ static const struct row {
       "round the layers' matrices while loading, which is lossy; auto keeps the checkpoint's "
       "format"},
      SIZES_MEMORY | RANKS_AGREE},
+    {{"--kv-cache-dtype", "auto|fp8", OPTION_CHOICE, AT(kv_type), 0, 0,
+      "fp8 is lossy, and for the CPU; auto is the activations' type"},
+     SIZES_MEMORY | RANKS_AGREE},
     {{"--served-model-name", "NAME", OPTION_TEXT, AT(served_model_name), 0, 0,
       "what clients see (default: the hub name, or the folder's)"},
      0},
@@ -153,17 +156,21 @@ enum format_kind group_options_rounding(const struct group_options *options) {
 }
 
 bool group_options_are_lossy(const struct group_options *options) {
-  return options->rounding != ROUND_NEVER;
+  return options->rounding != ROUND_NEVER || options->kv_type != KV_AUTO;
 }
 
 struct group_options group_options_exact(const struct group_options *options) {
   struct group_options exact = *options;
   exact.rounding = ROUND_NEVER;
+  exact.kv_type = KV_AUTO;
   return exact;
 }
 
-bool group_options_check_device(const struct group_options *options, enum device_kind kind,
-                                struct error *error) {
-  return options->packing != PACK_ON || device_has_formats(kind) ||
-         error_input(error, "--pack-weights on is not supported on a GPU");
+bool group_options_apply(const struct group_options *options, struct device *device,
+                         struct error *error) {
+  device->packs_weights = options->packing == PACK_ON;
+  device->narrows_kv = options->kv_type == KV_FP8;
+  return device_has_formats(device->kind) || !(device->packs_weights || device->narrows_kv) ||
+         error_input(error, "%s is not supported on a GPU",
+                     device->packs_weights ? "--pack-weights on" : "--kv-cache-dtype fp8");
 }

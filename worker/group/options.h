@@ -11,6 +11,7 @@ struct monitor;
 enum device_choice { CHOOSE_AUTO, CHOOSE_CUDA, CHOOSE_CPU };
 enum packing_choice { PACK_AUTO, PACK_ON, PACK_OFF };
 enum rounding_choice { ROUND_NEVER, ROUND_TO_FP8, ROUND_TO_INT4 };
+enum kv_choice { KV_AUTO, KV_FP8 };
 
 // A zero limit is for the group to choose.
 struct group_options {
@@ -21,6 +22,7 @@ struct group_options {
   int all_reduce; // enum all_reduce_choice
   int packing;    // enum packing_choice
   int rounding;   // enum rounding_choice
+  int kv_type;    // enum kv_choice
   bool shares_gpu, no_graph, repeatable, random_weights;
   bool no_prefix_reuse;
   int log_level; // enum log_level
@@ -67,6 +69,6 @@ enum format_kind group_options_rounding(const struct group_options *options);
 bool group_options_are_lossy(const struct group_options *options);
 struct group_options group_options_exact(const struct group_options *options);
 
-// Refuses those that a kind of device cannot honour.
-bool group_options_check_device(const struct group_options *options, enum device_kind kind,
-                                struct error *error);
+// Tells a device how to hold weights and KV, or refuses what it cannot do.
+bool group_options_apply(const struct group_options *options, struct device *device,
+                         struct error *error);

@@ -39,13 +39,11 @@ bool team_place(struct team *team, struct error *error) {
 }
 
 bool team_open_device(struct team *team, enum dtype checkpoint_dtype, struct error *error) {
-  if (!group_options_check_device(&team->options, team->device_kind, error)) return false;
   int thread_count = MAX(thread_pool_core_count() / team->placement.sharer_count, 1);
   team->device = team->device_kind == DEVICE_CUDA
                      ? cuda_device_open(checkpoint_dtype, team->placement.gpu, error)
                      : cpu_device_open(checkpoint_dtype, thread_count);
-  if (team->device) team->device->packs_weights = team->options.packing == PACK_ON;
-  return team->device != NULL;
+  return team->device && group_options_apply(&team->options, team->device, error);
 }
 
 struct bootstrap team_bootstrap(const struct team *team) {

@@ -51,16 +51,18 @@ static uint64_t library_bytes(const struct footprint_basis *basis, const struct 
 struct footprint footprint_of(const struct footprint_basis *basis, const struct shard *shard) {
   const struct model_config *config = basis->config;
   struct forward forward = {.config = *config, .shard = *shard};
-  return (struct footprint){
-      .weight_bytes = weights_bytes(config, shard, basis->precision),
-      .buffer_bytes = buffer_bytes(basis, &forward),
-      .scratch_bytes = scratch_bytes(basis, &forward),
-      .context_bytes = basis->kind == DEVICE_CUDA ? CUDA_CONTEXT_BYTES
-                                                  : basis->program_bytes + CPU_CONTEXT_BYTES,
-      .library_bytes = library_bytes(basis, shard),
-      .headroom_bytes = footprint_headroom_bytes(basis->kind),
-      .page_bytes = (uint64_t)config->layer_count * shard->kv_heads.count * 2 * PAGE_TOKENS *
-                    config->head_size * dtype_bytes(basis->precision.activations)};
+  size_t kv_value_bytes =
+      basis->precision.narrows_kv ? 1 : dtype_bytes(basis->precision.activations);
+  return (struct footprint){.weight_bytes = weights_bytes(config, shard, basis->precision),
+                            .buffer_bytes = buffer_bytes(basis, &forward),
+                            .scratch_bytes = scratch_bytes(basis, &forward),
+                            .context_bytes = basis->kind == DEVICE_CUDA
+                                                 ? CUDA_CONTEXT_BYTES
+                                                 : basis->program_bytes + CPU_CONTEXT_BYTES,
+                            .library_bytes = library_bytes(basis, shard),
+                            .headroom_bytes = footprint_headroom_bytes(basis->kind),
+                            .page_bytes = (uint64_t)config->layer_count * shard->kv_heads.count *
+                                          2 * PAGE_TOKENS * config->head_size * kv_value_bytes};
 }
 
 uint64_t footprint_bytes(const struct footprint *footprint, int64_t page_count) {

@@ -44,6 +44,7 @@ static void attend(const struct forward *f, const struct batch *batch, int layer
                          .query_norm = f->weights.layers[layer].query_norm,
                          .key_norm = f->weights.layers[layer].key_norm,
                          .norm_epsilon = config->norm_epsilon,
+                         .kv_scales = f->weights.layers[layer].kv_scales,
                          .out = f->attended};
   f->device->kernels->attend(f->device, batch, &op);
 }

@@ -96,6 +96,14 @@ static struct matrix place_columns(struct layout *layout, enum weight_role role,
   return place_matrix(layout, stack, columns, padded_columns);
 }
 
+// No block fills them.
+static const float *place_kv_scales(struct layout *layout) {
+  if (!layout->recipe.precision.narrows_kv) return NULL;
+  uint64_t offset = ROUND_UP(layout->bytes, ALIGNMENT_BYTES);
+  layout->bytes = offset + 2 * sizeof(float);
+  return address_of(layout, offset);
+}
+
 static void place_layer(struct layout *layout, struct layer_weights *layer) {
   const struct model_config *config = layout->recipe.config;
   const struct shard *shard = layout->recipe.shard;
@@ -115,6 +123,7 @@ static void place_layer(struct layout *layout, struct layer_weights *layer) {
   layer->qkv.bias = place_vector(layout, config->qkv_bias, qkv_bias);
   layer->query_norm = place_whole(layout, config->qk_norm, WEIGHT_QUERY_NORM, config->head_size);
   layer->key_norm = place_whole(layout, config->qk_norm, WEIGHT_KEY_NORM, config->head_size);
+  layer->kv_scales = place_kv_scales(layout);
   layer->out.weight = place_columns(layout, WEIGHT_OUT, q, q.count);
   layer->out.bias = place_whole(layout, config->out_bias && first, WEIGHT_OUT_BIAS, hidden);
   layer->gate_up.norm = place_whole(layout, true, WEIGHT_FFN_NORM, hidden);
@@ -129,6 +138,7 @@ struct weights recipe_place(const struct recipe *recipe) {
   const struct shard *shard = recipe->shard;
   struct layout layout = {.recipe = *recipe};
   struct weights weights = {.layers = NEW(struct layer_weights, config->layer_count),
+                            .layer_count = config->layer_count,
                             .memory = recipe->memory};
   uint64_t head_bytes =
       (uint64_t)shard->vocab_width * config->hidden_size * dtype_bytes(recipe->precision.weights);

@@ -37,6 +37,17 @@ static bool place_on(struct device *device, struct recipe recipe, struct weights
   return true;
 }
 
+static bool read_kv_scales(const struct weights *weights, const struct checkpoint *checkpoint,
+                           struct device *upload_to, struct error *error) {
+  for (int i = 0; i < weights->layer_count && weights->layers[i].kv_scales; i++) {
+    float scales[2];
+    if (!checkpoint_kv_scales(checkpoint, i, scales, error)) return false;
+    if (upload_to)
+      upload_to->upload(upload_to, (float *)weights->layers[i].kv_scales, scales, sizeof scales);
+  }
+  return true;
+}
+
 static void log_packing(const struct blocks *tried, uint64_t bytes) {
   int counts[2] = {0};
   for (size_t i = 0; i < tried->count; i++)
@@ -47,6 +58,7 @@ static void log_packing(const struct blocks *tried, uint64_t bytes) {
 }
 
 static void log_quantization(const struct quantization *quantization, struct precision precision) {
+  if (precision.narrows_kv) log_warning("rounding the KV cache to fp8, which is lossy");
   if (!format_is_quantised(quantization->format)) return;
   const char *name = format_name(quantization->format.kind);
   if (quantization->dialect == DIALECT_NONE)
@@ -69,10 +81,11 @@ bool weights_load(struct weights *weights, const struct model_config *config,
   if (shard->rank == 0) log_quantization(&config->quantization, recipe.precision);
   struct weights trial = recipe_place(&recipe);
   recipe.tried = &trial.blocks;
-  bool loaded = loader_try_packing(&loader, &trial.blocks, checkpoint, error) &&
-                place_on(device, recipe, weights, error) &&
-                loader_fill(&loader, &weights->blocks, checkpoint, error);
+  bool loaded = read_kv_scales(&trial, checkpoint, NULL, error) &&
+                loader_try_packing(&loader, &trial.blocks, checkpoint, error) &&
+                place_on(device, recipe, weights, error);
   weights->loader = loader;
+  loaded = loaded && weights_fill(weights, checkpoint, error);
   if (loaded && recipe.precision.packs) log_packing(&trial.blocks, weights->bytes);
   weights_free(&trial);
   return loaded;
@@ -105,7 +118,9 @@ bool weights_check(struct weights *weights, const struct checkpoint *checkpoint,
     if (!holds(block, checkpoint, precision_of(device).widens))
       return refuse_block(block, checkpoint, "is not quantised as the one that it would replace",
                           error);
-  if (!loader_try_packing(&weights->loader, &weights->blocks, checkpoint, error)) return false;
+  if (!read_kv_scales(weights, checkpoint, NULL, error) ||
+      !loader_try_packing(&weights->loader, &weights->blocks, checkpoint, error))
+    return false;
   for (const struct block *block = blocks; block < end; block++)
     if (block->overflows)
       return refuse_block(block, checkpoint,
@@ -117,7 +132,8 @@ bool weights_check(struct weights *weights, const struct checkpoint *checkpoint,
 
 bool weights_fill(struct weights *weights, const struct checkpoint *checkpoint,
                   struct error *error) {
-  return loader_fill(&weights->loader, &weights->blocks, checkpoint, error);
+  return read_kv_scales(weights, checkpoint, weights->loader.device, error) &&
+         loader_fill(&weights->loader, &weights->blocks, checkpoint, error);
 }
 
 void weights_free(struct weights *weights) {

@@ -17,11 +17,13 @@ struct layer_weights {
   struct linear gate_up; // Split by channel, each gate row followed by its value row.
   struct linear down;    // Split by input. Only rank 0 has the bias.
   const void *query_norm, *key_norm;
+  const float *kv_scales; // As in struct attention.
 };
 
 struct weights {
   struct matrix embedding; // Whole on every rank, which spares a collective.
   struct layer_weights *layers;
+  int layer_count;
   struct linear head; // Split by vocabulary.
   const void *memory; // All of the above.
   uint64_t bytes;
@@ -34,11 +36,12 @@ struct precision {
   enum dtype weights, activations; // As in struct device.
   bool packs;                      // Those bf16 matrices that can be.
   bool widens;                     // Quantised matrices, to plain ones.
+  bool narrows_kv;                 // To FP8.
 };
 
 static inline struct precision precision_of(const struct device *device) {
   return (struct precision){device->weight_dtype, device->activation_dtype, device->packs_weights,
-                            !device_has_formats(device->kind)};
+                            !device_has_formats(device->kind), device->narrows_kv};
 }
 
 // The device memory that `shard` takes, if its matrices are as the config says and all can be
