@@ -175,6 +175,17 @@ def test_a_real_model_gives_the_same_greedy_text(real_model):
         assert [(answer.ids, answer.text) for answer in answers] == expected
 
 
+def test_all_of_a_real_models_projections_pack_and_change_no_bit(real_model):
+    def run(packing):
+        with Group(real_model, max_batch=1, max_context=64, pack_weights=packing) as group:
+            reply = group.client.generate("In 1969, a café", max_tokens=1, prompt_logprobs=True)
+            return values(reply.prompt_logprobs), group.log()
+
+    packed, log = run("on")
+    assert "packed 120 matrices without loss, and left 0 plain" in log
+    assert packed == run("off")[0]
+
+
 def test_transformers_reads_a_cache_that_the_program_filled(real_model, tmp_path):
     text, online = "Hello, wörld 123", {"HF_HUB_OFFLINE": None, "HF_HUB_CACHE": str(tmp_path)}
     if huggingface_hub.is_offline_mode():
