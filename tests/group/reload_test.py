@@ -12,7 +12,7 @@ import grpc
 import pytest
 
 from tests.support.checkpoint import write_checkpoint
-from tests.support.client import endless, failure, finish, wait_until
+from tests.support.client import binary, endless, failure, finish, wait_until
 from tests.support.cluster import Cluster
 from tests.support.program import (
     LEAN_SANITIZER,
@@ -91,8 +91,11 @@ def test_under_load_every_answer_is_wholly_one_checkpoints(root, expected):
     print(f"{RELOADS} reloads, {Counter(seen)}; MiB and files by rank: {early}, then {late}")
     assert set(seen) == {"first", "second"}
     assert status.reloads == RELOADS and status.preemptions > 0
+    # AddressSanitizer's allocator grows on its own, but it reports every leak at exit.
+    max_growth_mib = 24 if b"__asan_init" in binary().read_bytes() else 4
     for (early_mib, early_files), (late_mib, late_files) in zip(early, late, strict=True):
-        assert late_mib < early_mib + 6 and late_files <= early_files + 2 * (RELOADS % 2)
+        assert late_mib < early_mib + max_growth_mib
+        assert late_files <= early_files + 2 * (RELOADS % 2)  # The second has two more files.
 
 
 @pytest.fixture(scope="module")
