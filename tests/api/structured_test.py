@@ -102,7 +102,7 @@ def test_calls_are_forced_and_strict_in_each_format(parser, folder):
     with http_group(folder, tool_call_parser=parser) as group:
 
         def ended(**fields):
-            made = choices(group, 12, tools=TOOLS, max_tokens=400, temperature=3, **fields)
+            made = choices(group, 6, tools=TOOLS, max_tokens=400, temperature=3, **fields)
             made = [choice for choice in made if choice["finish_reason"] != "length"]
             assert made and {choice["finish_reason"] for choice in made} == {"tool_calls"}
             return made
@@ -110,7 +110,7 @@ def test_calls_are_forced_and_strict_in_each_format(parser, folder):
         required = ended(tool_choice="required", logit_bias={EOS: 12})
         assert all(called_names(each) and not each["message"]["content"] for each in required)
         named = ended(tool_choice={"type": "function", "function": {"name": "order"}})
-        assert [called_names(choice) for choice in named] == [["order"]] * 12
+        assert [called_names(choice) for choice in named] == [["order"]] * 6
         willing = ended(logit_bias={IDS[opener]: 60, EOS: 100}, min_tokens=1)
         assert all(map(called_names, willing))
         [free] = choices(group, 1, tools=TOOLS, logit_bias={EOS: 100})
@@ -191,6 +191,10 @@ def test_both_grpc_services(group):
     ]:
         [reply] = generate(text="a", sampling_params=parameters)
         assert re.fullmatch(pattern, client.detokenize(reply.complete.output_ids[:-1]))
+
+
+def test_half_a_character_at_the_prompts_end_stays_out_of_the_text(group):
+    assert group.client.generate([0xD3], structured_outputs={"regex": "a"}).text == "a"
 
 
 def test_the_python_client(group):

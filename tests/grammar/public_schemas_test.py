@@ -43,9 +43,14 @@ def test_no_invalid_instance_is_accepted(name, least_share, driver):
     assert admitted >= least_share * len(rows) and valid.count(True) >= 0.85 * len(valid)
 
 
-@pytest.mark.parametrize("tp", [1, 2, 3])
+def test_a_first_space_is_kept_where_the_decoder_would_strip_it():
+    with Group(public_data("stories260K")) as group:
+        assert group.client.generate([1], structured_outputs={"regex": " a"}).text == " a"
+
+
+@pytest.mark.parametrize("tp", size([2], [1, 2, 3]))
 def test_the_story_model_writes_valid_json(tp, driver):
-    schemas, count = admitted_schemas(driver)[tp - 1 :: 3], size(12, 334)
+    schemas, count = admitted_schemas(driver)[tp - 1 :: 3], size(16, 334)
     with Group(public_data("stories260K"), tp=tp) as group:
         ended = check_samples(group, schemas, count)
     print(f"\n{ended} of {count} samples on {tp} ranks end by themselves, and are valid")

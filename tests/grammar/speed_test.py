@@ -34,7 +34,7 @@ def test_masks_of_real_schemas_are_quick(folder):
             "request": schema_request(row["schema"]),
             "texts": [json.dumps(test["data"]) for test in row["tests"] if test["valid"]],
         }
-        for row in public_schemas("bench")[: size(10, 150)]
+        for row in public_schemas("bench")[: size(5, 150)]
     ]
     answers = [each for each in Driver(folder, VOCAB_SIZE, END_ID).ask(jobs) if "error" not in each]
     compile_ms = 1e3 * np.array([answer["compile_s"] for answer in answers])

@@ -229,9 +229,10 @@ for name, settings in models.items():
     assert ours == [[pytest.approx(score, abs=1e-3), is_greedy] for score, is_greedy in theirs]
 
 
-@pytest.mark.parametrize("tp", size([2], [1, 2, 3]))
+@pytest.mark.skipif(size(True, False), reason="LOCKSTEP_FULL_GRAMMARS is not set")
+@pytest.mark.parametrize("tp", [1, 2, 3])
 def test_samples_for_a_schema_are_valid(tp, real_model, tmp_path):
-    schemas, count = admitted_schemas(byte_driver(tmp_path))[tp - 1 :: 3], size(4, 334)
+    schemas, count = admitted_schemas(byte_driver(tmp_path))[tp - 1 :: 3], 334
     with Group(real_model, tp=tp, max_context=512) as group:
         ended = check_samples(group, schemas, count)
     print(f"\n{ended} of {count} samples on {tp} ranks end by themselves, and are valid")

@@ -61,6 +61,7 @@ SCHEMAS = [
     {"type": "string", "pattern": r'a["\\\n]b', "maxLength": 6},
     {"type": "string", "pattern": r"^[a-z][a-z0-9-]*$", "minLength": 3, "maxLength": 64},
     {"type": "string", "format": "email", "pattern": ZOD_EMAIL},
+    {"type": "string", "format": "email", "pattern": ZOD_EMAIL, "maxLength": 255},
     {"type": "string", "pattern": r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"},  # Pydantic's Decimal.
     {"type": "string", "format": "uri", "minLength": 1, "maxLength": 2083},
     *({"type": "string", "format": name} for name in ["date", "email", "ipv4", "ipv6", "uuid"]),

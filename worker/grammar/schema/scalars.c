@@ -15,19 +15,17 @@ static term_t match_pattern(struct document *document, const json_t *part) {
   return term;
 }
 
-// Beside a pattern, which is how Zod spells out what it means by a format, it is an annotation.
+// A pattern beside it is how Zod spells out what it means by a format, and then counts in its place.
 static term_t match_format(struct document *document, const json_t *part, bool has_max_length) {
+  struct terms *terms = &document->rules->terms;
   const char *name = json_string_value(json_object_get(part, "format"));
-  const struct format *format =
-      name && !json_object_get(part, "pattern") ? format_find(name) : NULL;
+  const struct format *format = name ? format_find(name) : NULL;
   if (!format) return TERM_ANYTHING;
-  if (!format->pattern) {
-    document_refuse(document, part, "format", "Lockstep cannot enforce %s", name);
-    return TERM_NOTHING;
-  }
-  return regex_term(&document->rules->terms, has_max_length && format->short_pattern
-                                                 ? format->short_pattern
-                                                 : format->pattern);
+  if (has_max_length && format->short_pattern) return regex_term(terms, format->short_pattern);
+  if (json_object_get(part, "pattern")) return TERM_ANYTHING;
+  if (format->pattern) return regex_term(terms, format->pattern);
+  document_refuse(document, part, "format", "Lockstep cannot enforce %s", name);
+  return TERM_NOTHING;
 }
 
 static term_t match_strings(struct document *document, const struct shape *shape,
