@@ -322,6 +322,14 @@ def test_a_stop_ends_a_reload_that_waits(root):
         assert group.wait() == 0
 
 
+def test_the_first_checkpoint_may_be_deleted(root, copy):
+    with Group(copy, reload_root=root, **CROWDED) as group:
+        group.client.reload("first")
+        for file in copy.iterdir():
+            file.unlink()
+        assert list(group.client.method("vllm.grpc.engine.VllmEngine.GetTokenizer")())
+
+
 def test_reloads_need_a_root(root):
     with Group(root / "first", **CROWDED) as group:
         code, message = failure(group.client.reload, root / "second")

@@ -204,7 +204,7 @@ struct group *group_start(const struct group_options *options, char **argv, stru
 }
 
 void group_serve(struct group *group, struct rpc_server *server) {
-  vllm_add(&group->service, server);
+  vllm_add(&group->service, group->sources.base, group->reload_root != NULL, server);
   reload_add(&group->service, (struct reloader){group->reload_root ? reload_lead : NULL, group},
              server);
   inference_start(&group->service, server);

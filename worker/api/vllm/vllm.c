@@ -157,17 +157,17 @@ static void free_vllm(void *context) {
   free(vllm);
 }
 
-void vllm_add(struct service *service, struct rpc_server *server) {
+void vllm_add(struct service *service, const char *base, bool may_go, struct rpc_server *server) {
   // A gateway has another working folder, and might take a relative path for a hub name.
   char *folder = realpath(service->folder, NULL);
   struct error ignored;
   struct vllm *vllm = NEW(struct vllm, 1);
-  *vllm = (struct vllm){
-      .service = service,
-      .folder = folder ? folder : string_format("%s", service->folder),
-      .config = json_file_read(service->folder, "config.json", MAX_CONFIG_BYTES, &ignored),
-      .started_s = clock_now_s(),
-      .bundle_lock = PTHREAD_MUTEX_INITIALIZER};
+  *vllm = (struct vllm){.service = service,
+                        .folder = folder ? folder : string_format("%s", service->folder),
+                        .config = json_file_read(base, "config.json", MAX_CONFIG_BYTES, &ignored),
+                        .started_s = clock_now_s(),
+                        .bundle_lock = PTHREAD_MUTEX_INITIALIZER};
+  if (may_go) vllm->bundle = tokenizer_bundle_create(vllm->folder, &ignored);
   rpc_server_add(server, (struct rpc_service){.methods = METHODS,
                                               .method_count = COUNT_OF(METHODS),
                                               .context = vllm,

@@ -14,10 +14,12 @@ struct vllm {
   double started_s;
 
   pthread_mutex_t bundle_lock;
-  struct tokenizer_bundle *bundle; // Made when it is first asked for.
+  struct tokenizer_bundle *bundle; // Most often made when it is first asked for.
 };
 
-void vllm_add(struct service *service, struct rpc_server *server);
+// `base` has config.json, which an adapter's folder lacks. If the service's folder `may_go`, as a
+// training run's early checkpoints do, its tokenizer is packed at once.
+void vllm_add(struct service *service, const char *base, bool may_go, struct rpc_server *server);
 
 void vllm_on_generate(void *context, struct rpc_call *call, void *message);
 void vllm_on_abort(void *context, struct rpc_call *call, void *message);
