@@ -3,6 +3,23 @@
 #include "worker/base/numbers.h"
 #include "worker/serve/constraining.h"
 
+// A constrained text must be its tokens' bytes and no more, so it follows a plain word in place of
+// the prompt. That might leave half a character open, or have the first space stripped.
+static struct detokenizer *start_text(const struct service *service,
+                                      const struct generate_params *params,
+                                      const struct token_ids *prompt) {
+  struct token_ids word = {0};
+  if (params->grammar.ebnf.count) {
+    tokenizer_encode(service->tokenizer, "a", 1, false, &word, &(struct error){0});
+    prompt = &word;
+  }
+  struct detokenizer *detokenizer =
+      detokenizer_create(service->tokenizer, prompt->items, prompt->count,
+                         params->text_kind == TEXT_WITH_SPECIAL_TOKENS);
+  array_free(&word);
+  return detokenizer;
+}
+
 enum outcome choices_make(struct choices *choices, const struct service *service,
                           struct generate_params *params, const struct sink *sink,
                           struct error *error) {
@@ -22,9 +39,7 @@ enum outcome choices_make(struct choices *choices, const struct service *service
     if (first)
       own = detokenizer_copy(first);
     else if (service->tokenizer && params->text_kind != TEXT_NONE)
-      own = first =
-          detokenizer_create(service->tokenizer, request->prompt.items, request->prompt.count,
-                             params->text_kind == TEXT_WITH_SPECIAL_TOKENS);
+      own = first = start_text(service, params, &request->prompt);
     struct transcript_options text = {.stops = choices->stops,
                                       .exempt_tokens = MAX(request->min_tokens - 1, 0),
                                       .stops_see_special_tokens = params->stops_see_special_tokens};

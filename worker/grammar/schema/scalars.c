@@ -15,7 +15,8 @@ static term_t match_pattern(struct document *document, const json_t *part) {
   return term;
 }
 
-// A pattern beside it is how Zod spells out what it means by a format, and then counts in its place.
+// A pattern beside it is how Zod spells out what it means by a format, and then counts in its
+// place.
 static term_t match_format(struct document *document, const json_t *part, bool has_max_length) {
   struct terms *terms = &document->rules->terms;
   const char *name = json_string_value(json_object_get(part, "format"));
