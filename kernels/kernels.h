@@ -50,6 +50,51 @@ struct projection {
   void *out;
 };
 
+enum { NO_EXPERT = -1 }; // Where a token only pads the batch.
+
+struct expert_route {
+  int32_t expert;
+  float weight;
+};
+
+// Scores the experts by router * rms_norm(in), in fp32, and chooses each token's best: the first,
+// of those that tie. The same input must give the same bits on every rank.
+struct routing {
+  const void *in; // [token][router.columns]
+  const void *norm;
+  float norm_epsilon;
+  struct matrix router; // A row for each expert.
+  int choice_count;
+  // A weight is a share of the softmax over all scores, or over the chosen; or a sigmoid.
+  bool renormalises, uses_sigmoid;
+  struct expert_route *routes; // [token][choice]
+  uint32_t *checksum;          // Takes in the routes, as by `checksum`.
+};
+
+// The matrices of some experts, of one shape and format, one after another.
+struct expert_matrices {
+  struct matrix first;
+  uint64_t stride_bytes;
+  int first_expert, expert_count;
+};
+
+// A projection for each route, through its expert's matrix. Routes to other experts are skipped.
+// With PROJECT_GATE, `in` is [token][columns] and `out` is [token][choice][rows / 2]. Otherwise
+// `in` is [token][choice][columns], and the sum over a token's routes is stored or added.
+struct grouped_projection {
+  const void *in;
+  int token_count;
+  const void *norm; // NULL for none.
+  float norm_epsilon;
+  struct expert_matrices weights;
+  const struct expert_route *routes;
+  int choice_count;
+  bool weighs; // Multiplies the input, after its norm, by the route's weight.
+  enum projection_finish finish;
+  void *out;
+  uint64_t *read_bytes; // Grows by the bytes of each matrix that has a route.
+};
+
 struct attention {
   void *qkv; // [token][query heads, key heads, value heads][head_size]; used as scratch.
   int layer;
@@ -66,6 +111,15 @@ struct attention {
   // second.
   const float *kv_scales;
   void *out; // [token][head_count][head_size]; zero for padding.
+
+  // Llama 4's, for a device that has experts.
+  int chunk;               // A token sees nothing before the last multiple of this. 0: no chunks.
+  bool rotates_neighbours; // Channels 2i and 2i + 1 turn together, rather than a head's halves.
+  bool norms_rotated;      // An RMS norm with no weights follows the rotation.
+  // Queries are multiplied by 1 + query_growth * ln(1 + (position + 1) / query_growth_step), the
+  // quotient rounded down. A step of 0 is none.
+  float query_growth;
+  int query_growth_step;
 };
 
 // Part p of output o is values[p][o][0...width), for the ids from first_id + p * width on. Ids
@@ -94,6 +148,10 @@ struct kernels {
   // Opens a step: updates the page tables, and looks up each token's embedding and rotations.
   void (*embed)(struct device *device, const struct batch *batch, const struct embedding *op);
   void (*project)(struct device *device, const struct projection *op);
+  // Both are NULL on a device without experts. No shape depends on the routes, so one graph serves
+  // all.
+  void (*route)(struct device *device, const struct batch *batch, const struct routing *op);
+  void (*project_grouped)(struct device *device, const struct grouped_projection *op);
   // Normalises and rotates queries and keys, stores keys and values, and attends causally.
   void (*attend)(struct device *device, const struct batch *batch, const struct attention *op);
 

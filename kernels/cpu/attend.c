@@ -16,10 +16,15 @@ static void rotate_head(const struct attention *op, float *head, const float *no
   int half = (op->head_size - op->unrotated_size) / 2;
   if (norm) cpu_rms_norm(head, head, norm, op->head_size, op->norm_epsilon);
   for (int i = 0; i < half; i++) {
-    float low = head[i], high = head[half + i];
-    head[i] = low * rotations[i].cos - high * rotations[i].sin;
-    head[half + i] = high * rotations[i].cos + low * rotations[i].sin;
+    int first = op->rotates_neighbours ? 2 * i : i,
+        second = first + (op->rotates_neighbours ? 1 : half);
+    float low = head[first], high = head[second];
+    head[first] = low * rotations[i].cos - high * rotations[i].sin;
+    head[second] = high * rotations[i].cos + low * rotations[i].sin;
   }
+  if (!op->norms_rotated) return;
+  float mean_square = cpu_dot(head, head, op->head_size) / (float)op->head_size;
+  for (int i = 0; i < op->head_size; i++) head[i] /= sqrtf(mean_square + op->norm_epsilon);
 }
 
 enum kv_part { KEY, VALUE };
@@ -68,6 +73,11 @@ VECTORIZED static void add_scaled(float *restrict sum, const float *term, float 
   for (int i = 0; i < count; i++) sum[i] += scale * term[i];
 }
 
+static float query_scale(const struct attention *op, int position) {
+  int steps = op->query_growth_step ? (position + 1) / op->query_growth_step : 0;
+  return (1 + op->query_growth * log1pf((float)steps)) / sqrtf((float)op->head_size);
+}
+
 static void attend_head(void *context, int item, int thread) {
   const struct job *job = context;
   const struct attention *op = job->op;
@@ -82,8 +92,9 @@ static void attend_head(void *context, int item, int thread) {
   float *room =
       floats_borrow(&job->cpu->scratch[thread], (size_t)op->head_size + token.position + 1);
   float *weights = room + op->head_size;
-  float scale = 1 / sqrtf((float)op->head_size), max = -INFINITY, sum = 0;
+  float scale = query_scale(op, token.position), max = -INFINITY, sum = 0;
   int first = first_visible(op, token.position);
+  if (op->chunk) first = MAX(first, token.position / op->chunk * op->chunk);
   for (int at = first; at <= token.position; at++) {
     const float *key = fetch(job->batch, op, KEY, kv_key_offset(op, pages, kv_head, at), room);
     weights[at] = cpu_dot(query, key, op->head_size) * scale;

@@ -13,8 +13,9 @@ struct cpu_device {
   struct ARRAY_OF(void *) allocations;
   struct thread_pool *pool;
   int thread_count;
-  struct floats normed;   // A projection's input after its norm.
-  struct floats *scratch; // [thread]
+  struct floats normed;              // A projection's input after its norm.
+  struct floats gathered, projected; // What one expert takes and gives, or the router's scores.
+  struct floats *scratch;            // [thread]
 };
 
 static inline struct cpu_device *cpu_of(struct device *device) {
@@ -36,6 +37,8 @@ void cpu_rms_norm(float *out, const float *in, const float *weight, int count, f
 
 void cpu_embed(struct device *device, const struct batch *batch, const struct embedding *op);
 void cpu_project(struct device *device, const struct projection *op);
+void cpu_route(struct device *device, const struct batch *batch, const struct routing *op);
+void cpu_project_grouped(struct device *device, const struct grouped_projection *op);
 void cpu_attend(struct device *device, const struct batch *batch, const struct attention *op);
 void cpu_add(struct device *device, void *sum, const void *term, size_t count);
 void cpu_scale(struct device *device, void *values, enum dtype dtype, size_t count, float factor);

@@ -33,6 +33,8 @@ static void close_device(struct device *device) {
   for (int i = 0; i < cpu->thread_count; i++) array_free(&cpu->scratch[i]);
   array_free(&cpu->allocations);
   array_free(&cpu->normed);
+  array_free(&cpu->gathered);
+  array_free(&cpu->projected);
   free(cpu->scratch);
   free(cpu);
 }
@@ -48,6 +50,8 @@ static const struct kernels KERNELS = {
     .reserve = reserve,
     .embed = cpu_embed,
     .project = cpu_project,
+    .route = cpu_route,
+    .project_grouped = cpu_project_grouped,
     .attend = cpu_attend,
     .add = cpu_add,
     .scale = cpu_scale,

@@ -14,6 +14,7 @@ from grpc import StatusCode
 from tests.support.checkpoint import CONFIG, random_prompt, write_checkpoint
 from tests.support.client import endless, failure, wait_until
 from tests.support.cluster import Cluster, seconds_until_gone
+from tests.support.experts import MIXTURE
 from tests.support.namespaces import Network
 from tests.support.program import cpu_time_s, resident_mib, spawn
 
@@ -149,6 +150,24 @@ def test_a_rank_that_diverges_is_named_before_its_tokens_leave(rank, model, tmp_
         assert len(leader.client.run(endless([1, 2], max_tokens=1)).ids) == 1
         code, details = failure(next, leader.client.start(endless([1, 7])))
         diverged = f"rank {rank} on {socket.gethostname()} has diverged"
+        assert code == StatusCode.UNAVAILABLE and diverged in details
+        assert_fail_and_name(diverged, cluster.nodes.values(), None)
+
+
+def test_a_rank_that_chooses_another_expert_is_named(tmp_path):
+    """The ranks share one sum, so their hidden states agree, and only the routes can tell."""
+
+    def swap_two_experts(weights):  # The fingerprint takes the router's middle row.
+        router = weights["model.layers.1.mlp.gate.weight"]
+        router[[0, 1]] = router[[1, 0]]
+
+    model = write_checkpoint(tmp_path / "sound", **MIXTURE)
+    astray = write_checkpoint(tmp_path / "astray", swap_two_experts, **MIXTURE)
+    with Cluster(model, 3) as cluster:
+        leader, *_ = [cluster.launch(i, model=astray if i == 1 else model) for i in range(3)]
+        leader.await_ready()
+        code, details = failure(next, leader.client.start(endless(random_prompt(20))))
+        diverged = f"rank 1 on {socket.gethostname()} has diverged"
         assert code == StatusCode.UNAVAILABLE and diverged in details
         assert_fail_and_name(diverged, cluster.nodes.values(), None)
 

@@ -10,23 +10,36 @@ static bool is_size(int size, int max) {
   return size >= 1 && size <= max;
 }
 
+static void check_mixture(const struct mixture *mixture) {
+  ASSERT(is_size(mixture->expert_count, MODEL_MAX_EXPERTS));
+  ASSERT(is_size(mixture->choice_count, MODEL_MAX_CHOICES) &&
+         mixture->choice_count <= mixture->expert_count);
+  ASSERT(is_size(mixture->ffn_size, MODEL_MAX_FFN_SIZE));
+}
+
 static void check_shape(const struct model_config *config) {
   ASSERT(is_size(config->layer_count, MODEL_MAX_LAYERS));
   ASSERT(is_size(config->hidden_size, MODEL_MAX_HIDDEN_SIZE));
-  ASSERT(is_size(config->ffn_size, MODEL_MAX_FFN_SIZE));
   ASSERT(is_size(config->vocab_size, MODEL_MAX_VOCAB_SIZE));
   ASSERT(is_size(config->max_context, MODEL_MAX_CONTEXT));
   ASSERT(is_size(config->head_count, MODEL_MAX_HEADS));
   ASSERT(config->kv_head_count > 0 && config->head_count % config->kv_head_count == 0);
   ASSERT(is_size(config->head_size, MODEL_MAX_HEAD_SIZE) && config->head_size % 2 == 0);
-  for (int i = 0; i < config->layer_count; i++)
+  for (int i = 0; i < config->layer_count; i++) {
     ASSERT(config->windows[i] >= 0 && config->windows[i] <= MODEL_MAX_CONTEXT);
+    ASSERT(config->chunks[i] >= 0);
+    if (config->mixture.in_layer[i])
+      check_mixture(&config->mixture);
+    else
+      ASSERT(is_size(config->ffn_size, MODEL_MAX_FFN_SIZE));
+  }
   ASSERT(config->unrotated_size >= 0 && config->unrotated_size < config->head_size);
   ASSERT(!config->unrotated_size || (config->head_size - config->unrotated_size) % 4 == 0);
 }
 
 static void check_numbers(const struct model_config *config) {
   ASSERT(isfinite(config->norm_epsilon) && config->norm_epsilon >= 0);
+  ASSERT(isfinite(config->query_growth) && config->query_growth_step >= 0);
   ASSERT(isfinite(config->rope_scale) && config->rope_scale > 0);
   ASSERT(isfinite(config->embedding_scale) && isfinite(config->logit_scale));
   for (int i = 0; i < config->head_size / 2; i++)

@@ -6,6 +6,7 @@
 #include "worker/base/json_file.h"
 #include "worker/base/numbers.h"
 #include "worker/model/adapter.h"
+#include "worker/model/weight.h"
 
 enum { MAX_DATA_BYTES = 1 << 16 };
 
@@ -47,20 +48,21 @@ static void read_slice(const struct checkpoint *checkpoint, struct weight_slice 
 
 // The whole of each, and its far corner, in each type.
 static void read_weights(const struct checkpoint *checkpoint, const struct model_config *config) {
-  int hidden = config->hidden_size, last_layer = config->layer_count - 1;
-  const struct weight_slice wholes[] = {
-      {WEIGHT_EMBEDDING, 0, {0, config->vocab_size}, {0, hidden}},
-      {WEIGHT_FINAL_NORM, 0, {0, hidden}, {0, 1}},
-      {WEIGHT_KEY, last_layer, {0, config->kv_head_count * config->head_size}, {0, hidden}},
-      {WEIGHT_DOWN, last_layer, {0, hidden}, {0, config->ffn_size}},
-  };
-  for (size_t i = 0; i < COUNT_OF(wholes); i++) {
-    struct weight_slice corner = wholes[i];
+  static const enum weight_role ROLES[] = {WEIGHT_EMBEDDING, WEIGHT_FINAL_NORM, WEIGHT_KEY,
+                                           WEIGHT_DOWN,      WEIGHT_ROUTER,     WEIGHT_SHARED_UP,
+                                           WEIGHT_EXPERT_UP, WEIGHT_EXPERT_DOWN};
+  for (size_t i = 0; i < COUNT_OF(ROLES); i++) {
+    int layer = weight_is_per_layer(ROLES[i]) ? config->layer_count - 1 : 0;
+    int count = weight_count(config, ROLES[i], layer);
+    if (!count) continue;
+    struct weight_shape shape = weight_shape(config, ROLES[i]);
+    struct weight_slice whole = {ROLES[i], layer, {0, shape.rows}, {0, shape.columns}, count - 1};
+    struct weight_slice corner = whole;
     corner.rows = (struct range){corner.rows.count / 2, CEIL_DIV(corner.rows.count, 2)};
     corner.columns = (struct range){corner.columns.count / 2, CEIL_DIV(corner.columns.count, 2)};
     const enum dtype dtypes[] = {DTYPE_F32, DTYPE_BF16, DTYPE_F16};
     for (size_t j = 0; j < COUNT_OF(dtypes); j++) {
-      read_slice(checkpoint, wholes[i], dtypes[j]);
+      read_slice(checkpoint, whole, dtypes[j]);
       read_slice(checkpoint, corner, dtypes[j]);
     }
   }

@@ -18,6 +18,7 @@ from tests.support import texts
 from tests.support.architectures import CASES, LLAMA3_ROPE, QWEN2, QWEN3, heads
 from tests.support.checkpoint import CONFIG, write_checkpoint
 from tests.support.client import descriptors, request
+from tests.support.experts import MIXTURE, as_llama4, stack
 from tests.support.lora import write_lora
 from tests.support.quantised import SCHEMES, write_quantised
 from tests.support.schemas import ORDER, SCHEMAS
@@ -42,6 +43,7 @@ LONGROPE = {
     "short_factor": [1, 2],
     "long_factor": [3, 4],
 }
+LLAMA4 = {"model_type": "llama4_text", "architectures": [], "attention_chunk_size": 8}
 RARE_SETTINGS = [
     {"rope_parameters": YARN, "partial_rotary_factor": 1, "dtype": "bfloat16"},
     {"rope_scaling": {"type": "linear", "factor": 2}, "original_max_position_embeddings": 64},
@@ -54,6 +56,10 @@ RARE_SETTINGS = [
     {"model_type": "granite", "architectures": [], "residual_multiplier": 0.2},
     {"model_type": "smollm3", "architectures": [], "no_rope_layers": [1, 0]},
     {"model_type": "mistral3", "architectures": [], "text_config": {"head_dim": 8}},
+    {**MIXTURE, "decoder_sparse_step": 2, "norm_topk_prob": True},
+    {"model_type": "mixtral", "architectures": [], "num_local_experts": 4},
+    {**LLAMA4, "moe_layers": [1], "no_rope_layers": [], "attn_temperature_tuning": 4},
+    {**LLAMA4, "layer_types": ["chunked_attention", "full_attention"], "floor_scale": 8},
 ]
 GENERATION = {
     "eos_token_id": [0, 2],
@@ -71,6 +77,9 @@ TINY = {
     "num_hidden_layers": 1,
     "vocab_size": 5,
 }
+TINY_MIXTURE = (
+    TINY | MIXTURE | {"num_experts": 2, "moe_intermediate_size": 3, "mlp_only_layers": []}
+)
 
 
 def joined(*parts):
@@ -113,9 +122,15 @@ def safetensors_seeds():
         yield joined(config, b"", b"", b"", b"", whole)
         yield joined(config, settings, header_of(factors), b"", b"", header_of(whole))
         yield joined(config, b"", b"", index, header_of(first), header_of(second))
-    for scheme in SCHEMES:
+    for edit, changes in [(None, {}), (stack, {}), (as_llama4, LLAMA4)]:
         with tempfile.TemporaryDirectory() as name:
-            folder, _ = write_quantised(Path(name), scheme, **TINY | {"intermediate_size": 40})
+            folder = write_checkpoint(Path(name), edit, **TINY_MIXTURE)
+            config, whole = (path.read_bytes() for path in sorted(folder.glob("[cm]*")))
+        yield joined(json.loads(config) | changes, b"", b"", b"", b"", header_of(whole))
+    dense = [(scheme, TINY | {"intermediate_size": 40}) for scheme in SCHEMES]
+    for scheme, shape in [*dense, ("awq", TINY_MIXTURE), ("fp8 by blocks", TINY_MIXTURE)]:
+        with tempfile.TemporaryDirectory() as name:
+            folder, _ = write_quantised(Path(name), scheme, **shape)
             config, whole = (path.read_bytes() for path in sorted(folder.glob("[cm]*")))
         yield joined(config, b"", b"", b"", b"", whole)
         yield joined(config, b"", b"", b"", b"", header_of(whole))

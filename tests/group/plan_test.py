@@ -30,15 +30,12 @@ def llama_70b(tmp_path):
     return write_config(tmp_path, torch_dtype="bfloat16", **heads, **sizes, **depths)
 
 
-def test_public_configs_are_planned_or_refused_by_name():
+def test_public_configs_are_planned():
     folders = sorted(public_data("configs").iterdir())
     for folder, tp in ((folder, tp) for folder in folders for tp in (1, 2, 3, 8)):
         options = ["--tp", tp, "--gpu-memory", "80G"]
         config = json.loads((folder / "config.json").read_text())
-        if config["model_type"] not in ("llama", "mistral", "qwen2", "qwen3", "granite"):
-            refusal = error_line(lockstep("plan", "--model", folder, *options), 2)
-            assert f'model_type "{config["model_type"]}"' in refusal or "of experts" in refusal
-            continue
+        config = config.get("text_config", config)
         ranks = plan(folder, *options)["ranks"]
         assert len(ranks) == tp
         for part, name in {"heads": "num_attention_heads", "vocab": "vocab_size"}.items():

@@ -9,11 +9,12 @@ import pytest
 import torch
 import transformers
 
+from tests.support import tensors
 from tests.support.adapters import ADAPTERS, MERGED, train
 from tests.support.architectures import CASES
 from tests.support.checkpoint import make_tokenizer, random_prompt, write_checkpoint
 from tests.support.client import endless, values
-from tests.support.families import FAMILIES, load_peer, peer_scores, write_family
+from tests.support.families import FAMILIES, MIXTURES, load_peer, peer_scores, write_family
 from tests.support.program import Group, lockstep
 from tests.support.reference import Reference
 
@@ -46,6 +47,37 @@ def test_each_family_agrees(name, tmp_path):
     theta = right["rope_theta"] * (2 if right["rope_type"] == "default" else 1)
     wrong = {"rope_parameters": right | {"rope_type": "default", "rope_theta": theta}}
     assert np.abs(scores - peer_scores(load_peer(model, **wrong), ids)).max() > 100 * TOLERANCE
+
+
+def unstack_llama4(model):
+    """As quantisers store Llama 4's experts. transformers does not write this form."""
+    weights = tensors.load(model / "model.safetensors")
+    for name in [name for name in weights if ".experts." in name]:
+        path, parts = name.rsplit(".", 1)
+        parts = parts.split("_")[:-1]
+        for i, matrix in enumerate(weights.pop(name)):
+            for part, rows in zip(parts, np.split(matrix.T, len(parts)), strict=True):
+                weights[f"{path}.{i}.{part}_proj.weight"] = rows
+    (model / "model.safetensors").unlink()  # transformers keeps it mapped.
+    tensors.save(model / "model.safetensors", weights, "float32")
+
+
+@pytest.mark.filterwarnings("ignore:Casting complex values")
+@pytest.mark.parametrize("name", MIXTURES)
+def test_each_mixture_of_experts_agrees(name, tmp_path):
+    model = write_family(tmp_path, name)
+    peer, is_llama4 = load_peer(model), MIXTURES[name].model_type == "llama4_text"
+    names = tensors.load(model / "model.safetensors")
+    assert any("experts.gate_up_proj" in key for key in names) == ("stacked" in name or is_llama4)
+    for tp in (1, 2, 3, 8):
+        ids, scores = our_scores(model, tp)
+        error = np.abs(scores - peer_scores(peer, ids)).max()
+        print(f"{name}, --tp {tp}: largest logprob error {error:.1e}")
+        assert error < TOLERANCE
+    if is_llama4:
+        unstack_llama4(model)
+        ids, scores = our_scores(model, 3)
+        assert np.abs(scores - peer_scores(peer, ids)).max() < TOLERANCE
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -55,6 +55,7 @@ cc_library(
         "@system//:cmocka",
     ],
 ) for name in [
+    "experts_test",
     "formats_test",
     "host_memory_test",
     "mask_test",

@@ -40,7 +40,7 @@ static void write_adapter(bool is_dora) {
 static void read_down(const struct checkpoint *checkpoint, struct range rows, struct range columns,
                       float out[ROWS][COLUMNS]) {
   struct error error;
-  assert_true(checkpoint_read(checkpoint, (struct weight_slice){WEIGHT_DOWN, 0, rows, columns},
+  assert_true(checkpoint_read(checkpoint, (struct weight_slice){WEIGHT_DOWN, 0, rows, columns, 0},
                               DTYPE_F32, &out[rows.first][columns.first], sizeof *out, &error));
 }
 

@@ -157,7 +157,7 @@ static void check_model(const struct model_config *config, enum dtype dtype) {
   assert_int_equal(checkpoint_dtype(checkpoint), dtype);
   for (int i = config->tied_embeddings; i < TENSOR_COUNT; i++) {
     struct tensor tensor = TENSORS[i];
-    struct weight_slice whole = {tensor.role, 0, {0, tensor.rows}, {0, MAX(tensor.columns, 1)}};
+    struct weight_slice whole = {tensor.role, 0, {0, tensor.rows}, {0, MAX(tensor.columns, 1)}, 0};
     check_slice(checkpoint, whole, dtype, 0);
   }
   checkpoint_close(checkpoint);
@@ -166,9 +166,9 @@ static void check_model(const struct model_config *config, enum dtype dtype) {
 static void any_slice_is_read_in_any_dtype(void **state) {
   (void)state;
   static const struct weight_slice SLICES[] = {
-      {WEIGHT_UP, 0, {3, FFN - 4}, {0, HIDDEN}},     {WEIGHT_UP, 0, {1, FFN - 1}, {7, 30}},
-      {WEIGHT_DOWN, 0, {2, 37}, {2400, 100}},        {WEIGHT_UP_BIAS, 0, {100, 2000}, {0, 1}},
-      {WEIGHT_HEAD, 0, {VOCAB + 5, 0}, {0, HIDDEN}}, {WEIGHT_DOWN, 0, {0, HIDDEN}, {FFN, 0}},
+      {WEIGHT_UP, 0, {3, FFN - 4}, {0, HIDDEN}, 0},     {WEIGHT_UP, 0, {1, FFN - 1}, {7, 30}, 0},
+      {WEIGHT_DOWN, 0, {2, 37}, {2400, 100}, 0},        {WEIGHT_UP_BIAS, 0, {100, 2000}, {0, 1}, 0},
+      {WEIGHT_HEAD, 0, {VOCAB + 5, 0}, {0, HIDDEN}, 0}, {WEIGHT_DOWN, 0, {0, HIDDEN}, {FFN, 0}, 0},
   };
   for (enum dtype stored = DTYPE_F32; stored <= DTYPE_F16; stored++) {
     write_tensors(SINGLE, stored, TENSORS, TENSOR_COUNT);
@@ -260,8 +260,8 @@ static void tied_embeddings(void **state) {
   struct error error;
   struct checkpoint *checkpoint = checkpoint_open(folder_path(""), &untied, &error);
   assert_true(checkpoint && !untied.tied_embeddings);
-  check_slice(checkpoint, (struct weight_slice){WEIGHT_HEAD, 0, {0, VOCAB}, {0, HIDDEN}}, DTYPE_F32,
-              0);
+  check_slice(checkpoint, (struct weight_slice){WEIGHT_HEAD, 0, {0, VOCAB}, {0, HIDDEN}, 0},
+              DTYPE_F32, 0);
   checkpoint_close(checkpoint);
   write_tensors("a.safetensors", DTYPE_BF16, &copy, 1);
   check_model(&tied, DTYPE_BF16);
@@ -334,7 +334,7 @@ static void a_fused_tensor_holds_its_roles_one_after_another(void **state) {
   for (size_t i = 0; i < COUNT_OF(PARTS); i++) {
     float row[HIDDEN];
     struct error error;
-    struct weight_slice slice = {PARTS[i].role, 0, {3, 1}, {0, HIDDEN}};
+    struct weight_slice slice = {PARTS[i].role, 0, {3, 1}, {0, HIDDEN}, 0};
     assert_true(checkpoint_read(checkpoint, slice, DTYPE_F32, row, sizeof row, &error));
     for (int column = 0; column < HIDDEN; column++)
       assert_true(row[column] == value_at(PARTS[i].stored_as, PARTS[i].first_row + 3, column));
@@ -429,7 +429,7 @@ static void a_file_cut_after_opening_fails_the_read(void **state) {
   struct checkpoint *checkpoint = open_checkpoint(&CONFIG);
   assert_int_equal(truncate(folder_path(SINGLE), 20000), 0);
   float *values = NEW(float, FFN *HIDDEN);
-  struct weight_slice slice = {WEIGHT_GATE, 0, {0, FFN}, {0, HIDDEN}};
+  struct weight_slice slice = {WEIGHT_GATE, 0, {0, FFN}, {0, HIDDEN}, 0};
   struct error error;
   assert_false(
       checkpoint_read(checkpoint, slice, DTYPE_F32, values, HIDDEN * sizeof(float), &error));

@@ -363,6 +363,38 @@ static void generation_defaults(void **state) {
   expect_refusal("llama", "'bos_token_id':1", "generation_config.json: top_p is 2");
 }
 
+static void experts_are_in_the_layers_that_each_family_names(void **state) {
+  (void)state;
+  static const struct {
+    const char *model_type, *fields;
+    bool in_layer[4];
+  } CASES[] = {
+      {"mixtral", "'mlp_only_layers':[0]", {1, 1, 1, 1}},
+      {"qwen3_moe", "'decoder_sparse_step':2,'mlp_only_layers':[3,5000]", {0, 1, 0, 0}},
+      {"llama4_text", "'interleave_moe_layer_step':3", {0, 0, 1, 0}},
+      {"llama4_text", "'interleave_moe_layer_step':3,'moe_layers':[0]", {1, 0, 0, 0}},
+  };
+  for (size_t i = 0; i < COUNT_OF(CASES); i++)
+    assert_memory_equal(load(CASES[i].model_type, CASES[i].fields).mixture.in_layer,
+                        CASES[i].in_layer, sizeof CASES[i].in_layer);
+  expect_refusal("mixtral", "'num_experts_per_tok':9", "only 8 experts");
+  expect_refusal("mixtral", "'num_local_experts':513", "num_local_experts");
+  expect_refusal("qwen3_moe", "'num_experts':8,'num_local_experts':16", "differ");
+  expect_refusal("qwen3_moe", "'mlp_only_layers':[-1]", "mlp_only_layers");
+}
+
+static void llama4_is_read_as_it_was_first_published(void **state) {
+  (void)state;
+  struct model_config config =
+      load("llama4_text", "'no_rope_layers':[],'attn_temperature_tuning':4");
+  assert_true(config.chunks[2] == 8192 && !config.lacks_rope[2]);
+  assert_true(config.chunks[3] == 0 && config.lacks_rope[3]);
+  assert_int_equal(config.query_growth_step, 8192);
+  assert_int_equal(load("llama4_text", "'attn_temperature_tuning':false").query_growth_step, 0);
+  assert_int_equal(load("llama4_text", "'attention_chunk_size':null").chunks[0], 0);
+  expect_refusal("llama4_text", "'layer_types':['sliding_attention']", "chunked_attention");
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       IN_FOLDER(absent_fields_take_the_familys_defaults),
@@ -371,6 +403,8 @@ int main(void) {
       IN_FOLDER(each_family_has_its_own_switches),
       IN_FOLDER(sliding_windows),
       IN_FOLDER(layers_without_rope),
+      IN_FOLDER(experts_are_in_the_layers_that_each_family_names),
+      IN_FOLDER(llama4_is_read_as_it_was_first_published),
       IN_FOLDER(rope_matches_transformers),
       IN_FOLDER(yarn_has_the_settings_of_vllm),
       IN_FOLDER(the_context_chooses_between_the_tables_of_longrope),

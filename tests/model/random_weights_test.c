@@ -22,13 +22,13 @@ static void *read_as(enum dtype dtype, struct weight_slice slice) {
 }
 
 static float *read_matrix(enum weight_role role, int layer) {
-  return read_as(DTYPE_F32, (struct weight_slice){role, layer, {0, ROWS}, {0, COLUMNS}});
+  return read_as(DTYPE_F32, (struct weight_slice){role, layer, {0, ROWS}, {0, COLUMNS}, 0});
 }
 
 static void a_value_depends_only_on_its_place(void **state) {
   (void)state;
   float *whole = read_matrix(WEIGHT_UP, 1);
-  uint16_t *part = read_as(DTYPE_BF16, (struct weight_slice){WEIGHT_UP, 1, {5, 9}, {333, 2001}});
+  uint16_t *part = read_as(DTYPE_BF16, (struct weight_slice){WEIGHT_UP, 1, {5, 9}, {333, 2001}, 0});
   for (int row = 0; row < 9; row++) {
     float widened[2001];
     dtype_convert(widened, DTYPE_F32, part + row * 2001, DTYPE_BF16, 2001);
@@ -63,7 +63,8 @@ static void rows_are_nearly_orthonormal(void **state) {
 
 static void norms_vary_around_one(void **state) {
   (void)state;
-  float *norm = read_as(DTYPE_F32, (struct weight_slice){WEIGHT_FFN_NORM, 0, {0, COLUMNS}, {0, 1}});
+  float *norm =
+      read_as(DTYPE_F32, (struct weight_slice){WEIGHT_FFN_NORM, 0, {0, COLUMNS}, {0, 1}, 0});
   int above = 0;
   for (int i = 0; i < COLUMNS; i++) {
     assert_true(fabsf(norm[i] - 1) < 0.1F);

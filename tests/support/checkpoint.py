@@ -67,18 +67,27 @@ def _random_weights(config):
         if has_bias:
             add(f"{name}.bias", rows, 0.3)
 
+    def add_network(name, size):
+        add_linear(f"{name}.gate_proj", size, hidden, 1, mlp_bias)
+        add_linear(f"{name}.up_proj", size, hidden, 1, mlp_bias)
+        add_linear(f"{name}.down_proj", hidden, size, 1, mlp_bias)
+
     add("model.embed_tokens.weight", (vocab, hidden), 1)
-    for layer in (f"model.layers.{i}" for i in range(config["num_hidden_layers"])):
+    for index in range(config["num_hidden_layers"]):
+        layer = f"model.layers.{index}"
         add(f"{layer}.input_layernorm.weight", hidden, 0.1, mean=1)
         add(f"{layer}.post_attention_layernorm.weight", hidden, 0.1, mean=1)
         add_linear(f"{layer}.self_attn.q_proj", queries, hidden, 1.5, qkv_bias)
         add_linear(f"{layer}.self_attn.k_proj", keys, hidden, 1.5, qkv_bias)
         add_linear(f"{layer}.self_attn.v_proj", keys, hidden, 1, qkv_bias)
         add_linear(f"{layer}.self_attn.o_proj", hidden, queries, 1, attention_bias)
-        add_linear(f"{layer}.mlp.gate_proj", ffn, hidden, 1, mlp_bias)
-        add_linear(f"{layer}.mlp.up_proj", ffn, hidden, 1, mlp_bias)
-        add_linear(f"{layer}.mlp.down_proj", hidden, ffn, 1, mlp_bias)
-        if config["model_type"] == "qwen3":
+        if config["model_type"] == "qwen3_moe" and index not in config["mlp_only_layers"]:
+            add_linear(f"{layer}.mlp.gate", config["num_experts"], hidden, 1, False)
+            for expert in range(config["num_experts"]):
+                add_network(f"{layer}.mlp.experts.{expert}", config["moe_intermediate_size"])
+        else:
+            add_network(f"{layer}.mlp", ffn)
+        if config["model_type"] in ("qwen3", "qwen3_moe"):
             add(f"{layer}.self_attn.q_norm.weight", head_size, 0.2, mean=1.5)
             add(f"{layer}.self_attn.k_norm.weight", head_size, 0.2, mean=1.5)
     # Of both signs, or tied embeddings would make every token predict itself.

@@ -60,6 +60,7 @@ class Family:
     has_own_head_size: bool = False  # Else it is the hidden size over the heads.
     nest: str | None = None  # The type of a multimodal model around it.
     options: dict = field(default_factory=dict)  # For the program.
+    saving: dict = field(default_factory=dict)  # For save_pretrained.
 
 
 def rope(theta, **scaling):
@@ -114,6 +115,35 @@ FAMILIES = {
     "LLaVA": Family("llama", 4, 4, 3, rope(1e4), nest="llava"),
 }
 
+STACKED = {"save_original_format": False}
+FEW_EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+# Twelve experts are dealt whole to 2 or 3 ranks, and split by channels over 8.
+QWEN_EXPERTS = rope(1e6) | {
+    "num_experts": 12,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 72,
+}
+QWEN_MIXED = {"num_hidden_layers": 3, "mlp_only_layers": [1], "norm_topk_prob": True}
+QWEN_SPARSE = {"decoder_sparse_step": 2, "use_sliding_window": True, "sliding_window": 24}
+LLAMA4 = {
+    "intermediate_size": 72,
+    "intermediate_size_mlp": 200,
+    "attention_chunk_size": 24,
+    "floor_scale": 16,
+    "attn_scale": 0.3,
+    "no_rope_layer_interval": 2,
+}
+SCOUT = rope(5e5, **LLAMA3, factor=16.0) | LLAMA4 | FEW_EXPERTS
+MAVERICK = rope(5e5) | LLAMA4 | {"num_local_experts": 12, "use_qk_norm": False}
+MIXTURES = {
+    "Qwen3-MoE": Family("qwen3_moe", 8, 2, 3, QWEN_EXPERTS | QWEN_MIXED, True),
+    "Qwen3-MoE, stacked": Family("qwen3_moe", 8, 2, 3, QWEN_EXPERTS | QWEN_SPARSE, saving=STACKED),
+    "Mixtral": Family("mixtral", 8, 2, 3, rope(1e6) | FEW_EXPERTS),
+    "Mixtral, stacked": Family("mixtral", 8, 2, 3, rope(1e6) | FEW_EXPERTS, saving=STACKED),
+    "Scout": Family("llama4_text", 8, 2, 3, SCOUT, True, nest="llama4"),
+    "Maverick": Family("llama4_text", 8, 2, 3, MAVERICK | {"interleave_moe_layer_step": 2}, True),
+}
+
 
 def _config(family, head_size):
     shape = {"num_attention_heads": family.head_count, "num_key_value_heads": family.kv_head_count}
@@ -158,12 +188,13 @@ def _randomize(model):
 
 @torch.no_grad()
 def write_family(folder, name, dtype="float32", head_size=16):
-    """Random weights for FAMILIES[name]. The GPU's tuned path needs "bfloat16", and 64 or 128."""
+    """Random weights for a named family. The GPU's tuned path needs "bfloat16", and 64 or 128."""
     torch.manual_seed(0)
-    config = _config(FAMILIES[name], head_size)
+    family = (FAMILIES | MIXTURES)[name]
+    config = _config(family, head_size)
     model = _model_class(config).from_config(config)
     _randomize(model)
-    model.to(getattr(torch, dtype)).save_pretrained(folder)
+    model.to(getattr(torch, dtype)).save_pretrained(folder, **family.saving)
     make_tokenizer().save(str(folder / "tokenizer.json"))
     return folder
 

@@ -31,9 +31,8 @@ class Reference:
             normed = self._norm(f"{layer}.input_layernorm", hidden)
             hidden = self.round(hidden + self._attend(index, normed))
             normed = self._norm(f"{layer}.post_attention_layernorm", hidden)
-            gate = self._linear(f"{layer}.mlp.gate_proj", normed)
-            gated = self.round(gate * expit(gate) * self._linear(f"{layer}.mlp.up_proj", normed))
-            hidden = self.round(hidden + self._linear(f"{layer}.mlp.down_proj", gated))
+            network = self._mix if f"{layer}.mlp.gate.weight" in self.weights else self._network
+            hidden = self.round(hidden + network(f"{layer}.mlp", normed))
         head = "model.embed_tokens" if self.config["tie_word_embeddings"] else "lm_head"
         return self._norm("model.norm", hidden) @ self.weights[f"{head}.weight"].T
 
@@ -52,6 +51,18 @@ class Reference:
     def _linear(self, name, x):
         bias = self.weights.get(f"{name}.bias", 0)
         return self.round(x @ self.weights[f"{name}.weight"].T + bias)
+
+    def _network(self, name, x):
+        gate = self._linear(f"{name}.gate_proj", x)
+        gated = self.round(gate * expit(gate) * self._linear(f"{name}.up_proj", x))
+        return self._linear(f"{name}.down_proj", gated)
+
+    def _mix(self, name, x):
+        shares = softmax(self._linear(f"{name}.gate", x), axis=-1)
+        shares *= shares >= np.sort(shares)[:, [-self.config["num_experts_per_tok"]]]
+        return sum(
+            shares[:, [i]] * self._network(f"{name}.experts.{i}", x) for i in range(shares.shape[1])
+        )
 
     def _norm(self, name, x):
         size = np.sqrt((x * x).mean(axis=-1, keepdims=True) + self.config["rms_norm_eps"])

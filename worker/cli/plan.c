@@ -128,14 +128,22 @@ static json_t *rank_json(const struct memory_plan *plan, int rank) {
   struct shard shard = shard_of(&plan->config, rank, plan->options.rank_count);
   struct footprint bytes = footprint_of(&plan->basis, &shard);
   int page_count = plan->capacity.page_count;
+  struct weight_sizes sizes = weights_sizes(&plan->config, &shard, plan->basis.precision);
   return json_pack(
-      "{si so so so so sI sI sI sI sI sI sI}", "rank", rank, "heads", range_json(shard.heads),
-      "kv_heads", range_json(shard.kv_heads), "ffn", range_json(shard.ffn), "vocab",
-      range_json(shard.vocab), "weight_bytes", (json_int_t)bytes.weight_bytes, "buffer_bytes",
-      (json_int_t)bytes.buffer_bytes, "scratch_bytes", (json_int_t)bytes.scratch_bytes,
-      "context_bytes", (json_int_t)bytes.context_bytes, "library_bytes",
-      (json_int_t)bytes.library_bytes, "kv_bytes", (json_int_t)bytes.page_bytes * page_count,
-      "total_bytes", (json_int_t)footprint_bytes(&bytes, page_count));
+      "{si so so so so so so sI sI sI sI sI sI sI sI sI}", "rank", rank, "heads",
+      range_json(shard.heads), "kv_heads", range_json(shard.kv_heads), "ffn", range_json(shard.ffn),
+      "experts", range_json(shard.experts), "expert_ffn", range_json(shard.expert_ffn), "vocab",
+      range_json(shard.vocab), "weight_bytes", (json_int_t)bytes.weight_bytes, "token_read_bytes",
+      (json_int_t)sizes.token_read_bytes, "most_read_bytes", (json_int_t)sizes.most_read_bytes,
+      "buffer_bytes", (json_int_t)bytes.buffer_bytes, "scratch_bytes",
+      (json_int_t)bytes.scratch_bytes, "context_bytes", (json_int_t)bytes.context_bytes,
+      "library_bytes", (json_int_t)bytes.library_bytes, "kv_bytes",
+      (json_int_t)bytes.page_bytes * page_count, "total_bytes",
+      (json_int_t)footprint_bytes(&bytes, page_count));
+}
+
+static bool can_run(const struct memory_plan *plan) {
+  return !plan->config.mixture.expert_count || device_has_experts(plan->basis.kind);
 }
 
 static void print_json(const struct memory_plan *plan) {
@@ -144,14 +152,14 @@ static void print_json(const struct memory_plan *plan) {
   for (int rank = 0; rank < options->rank_count; rank++)
     json_array_append_new(ranks, rank_json(plan, rank));
   json_t *smallest = plan->smallest_rank_count ? json_integer(plan->smallest_rank_count) : NULL;
-  output_json(json_pack("{so si ss sI sb sb so? sI sI si so}", "model",
-                        output_string(options->model, strlen(options->model)), "tp",
-                        options->rank_count, "device", plan->device_name, "device_bytes",
-                        (json_int_t)plan->device_bytes, "shared_device", plan->sharer_count > 1,
-                        "fits", plan->fits, "smallest_tp", smallest, "kv_tokens_that_fit",
-                        (json_int_t)plan->pages_that_fit * PAGE_TOKENS, "kv_tokens",
-                        (json_int_t)plan->capacity.page_count * PAGE_TOKENS, "max_context",
-                        plan->capacity.max_context, "ranks", ranks));
+  output_json(json_pack(
+      "{so si ss sI sb sb sb so? sI sI si so}", "model",
+      output_string(options->model, strlen(options->model)), "tp", options->rank_count, "device",
+      plan->device_name, "device_bytes", (json_int_t)plan->device_bytes, "shared_device",
+      plan->sharer_count > 1, "fits", plan->fits, "runs_on_device", can_run(plan), "smallest_tp",
+      smallest, "kv_tokens_that_fit", (json_int_t)plan->pages_that_fit * PAGE_TOKENS, "kv_tokens",
+      (json_int_t)plan->capacity.page_count * PAGE_TOKENS, "max_context",
+      plan->capacity.max_context, "ranks", ranks));
 }
 
 static void print_range(struct range range, int width) {
@@ -195,6 +203,20 @@ static void print_verdict(const struct memory_plan *plan) {
     puts("No --tp would fit on devices like it.");
 }
 
+static void print_experts(const struct memory_plan *plan) {
+  puts("rank  experts  their channels  GiB of weights read: for one token  at most");
+  for (int rank = 0; rank < plan->options.rank_count; rank++) {
+    struct shard shard = shard_of(&plan->config, rank, plan->options.rank_count);
+    struct weight_sizes sizes = weights_sizes(&plan->config, &shard, plan->basis.precision);
+    printf("%4d", rank);
+    print_range(shard.experts, 8);
+    print_range(shard.expert_ffn, 15);
+    printf(" %35.2f %8.2f\n", (double)sizes.token_read_bytes / GIB,
+           (double)sizes.most_read_bytes / GIB);
+  }
+  putchar('\n');
+}
+
 static void print_table(const struct memory_plan *plan) {
   printf("--tp %d, %s on %s: %.1f GiB to use, of which a rank leaves %.2f free\n\n",
          plan->options.rank_count, plan->sharer_count > 1 ? "all ranks" : "each rank",
@@ -204,7 +226,9 @@ static void print_table(const struct memory_plan *plan) {
        "    total GiB");
   for (int rank = 0; rank < plan->options.rank_count; rank++) print_rank(plan, rank);
   putchar('\n');
+  if (plan->config.mixture.expert_count) print_experts(plan);
   print_verdict(plan);
+  if (!can_run(plan)) puts("A GPU cannot run a mixture of experts yet; --device cpu can.");
 }
 
 bool plan_command(const struct invocation *invocation, struct error *error) {

@@ -10,6 +10,7 @@ PUBLIC_HEADERS = [
     "settings.h",
     "shard.h",
     "successor.h",
+    "weight.h",
 ]
 
 cc_library(

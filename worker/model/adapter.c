@@ -17,7 +17,7 @@ struct beneath {
   const struct stored_tensor *whole; // The adapter's own, or NULL.
   const struct checkpoint *base;
   enum weight_role base_role;
-  int layer, first_row;
+  int layer, expert, first_row;
 };
 
 // `rows` are those of the module, which may hold other roles before this one.
@@ -26,8 +26,11 @@ static bool read_beneath(const struct beneath *beneath, struct range rows, struc
                          struct error *error) {
   if (beneath->whole)
     return safetensors_read(beneath->whole, rows, columns, dtype, out, row_stride_bytes, error);
-  struct weight_slice slice = {
-      beneath->base_role, beneath->layer, {rows.first - beneath->first_row, rows.count}, columns};
+  struct weight_slice slice = {beneath->base_role,
+                               beneath->layer,
+                               {rows.first - beneath->first_row, rows.count},
+                               columns,
+                               beneath->expert};
   return checkpoint_read_base(beneath->base, slice, dtype, out, row_stride_bytes, error);
 }
 
@@ -47,6 +50,7 @@ static bool read_merged(const struct overlay *overlay, const struct checkpoint *
                             .base = base,
                             .base_role = is_tied_head ? WEIGHT_EMBEDDING : slice.role,
                             .layer = slice.layer,
+                            .expert = slice.expert,
                             .first_row = source.first_row};
   struct range rows = {source.first_row + slice.rows.first, slice.rows.count};
   if (!change->lora.a || source.parameter != PARAMETER_WEIGHT)

@@ -78,6 +78,12 @@ static struct weight_shape shape_of(const struct model_config *config, enum modu
 static bool place_tensor(struct sorter *sorter, const struct stored_tensor *tensor) {
   struct tensor_name name = parse_name(sorter->config, tensor->name);
   if (name.kind == NAME_UNUSED) return true;
+  if (module_is_per_expert(name.module) || name.module == MODULE_EXPERTS)
+    return error_input(
+        sorter->error,
+        "tensor %s changes routed experts, which is not supported; merge the adapter "
+        "with PEFT's merge_and_unload, and give the result as --model",
+        tensor->name);
   enum part part = parse_part(sorter, &name);
   if (name.kind == NAME_UNKNOWN || part == PART_COUNT)
     return error_input(sorter->error, "tensor %s is not part of a LoRA for a supported model",
@@ -85,6 +91,7 @@ static bool place_tensor(struct sorter *sorter, const struct stored_tensor *tens
   if (!safetensors_check_float(tensor, sorter->error)) return false;
   enum parameter parameter = part == PART_BIAS ? PARAMETER_BIAS : PARAMETER_WEIGHT;
   if (name.layer >= sorter->config->layer_count ||
+      !module_count(sorter->config, name.module, name.layer) ||
       !shape_of(sorter->config, name.module, parameter).dimension_count)
     return error_input(sorter->error, "the base has no place for tensor %s; is it the right one?",
                        tensor->name);

@@ -37,6 +37,7 @@ static bool would_matter(struct settings file, enum caveat caveat, const struct 
   case WINDOW:
     return family->window_rule == WINDOW_NEVER && json_number_value(value) < config->max_context &&
            !json_is_false(settings_get(file, "use_sliding_window"));
+  case CHUNKS: return !family->has_llama4_attention;
   case LOGIT_SCALE: return json_number_value(value) != 1;
   case OWN_CODE: return json_object_get(value, "AutoModelForCausalLM") != NULL;
   default: return true;

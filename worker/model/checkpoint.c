@@ -50,8 +50,7 @@ enum dtype checkpoint_dtype(const struct checkpoint *checkpoint) {
 
 char *checkpoint_weight_name(const struct checkpoint *checkpoint, enum weight_role role,
                              int layer) {
-  struct weight_source source = module_source(&checkpoint->config, role);
-  return module_tensor_name(source.module, layer, source.parameter);
+  return module_tensor_name(&checkpoint->config, role, layer, 0);
 }
 
 static bool stores_codes(const struct checkpoint *checkpoint) {
@@ -70,11 +69,17 @@ struct format checkpoint_format(const struct checkpoint *checkpoint, enum weight
   const struct model_config *config = &checkpoint->config;
   if (!stores_codes(checkpoint)) return checkpoint_announced_format(config, role, layer);
   if (!stored_is_quantised(&checkpoint->stored, module_source(config, role),
-                           weight_is_per_layer(role) ? layer : 0))
+                           weight_is_per_layer(role) ? layer : 0, 0))
     return (struct format){0};
   struct format format = config->quantization.format;
   if (format.kind == FORMAT_INT4) format.scale_dtype = checkpoint->stored.scale_dtype;
   return format;
+}
+
+bool checkpoint_may_transpose(const struct checkpoint *checkpoint, enum weight_role role,
+                              int layer) {
+  return format_is_quantised(checkpoint_format(checkpoint, role, layer)) ||
+         (weight_is_per_expert(role) && stacked_is_transposed(&checkpoint->config));
 }
 
 static bool lies_within(struct range range, int size) {
@@ -85,6 +90,8 @@ static struct weight_slice checked(const struct checkpoint *checkpoint, struct w
   if (!weight_is_per_layer(slice.role)) slice.layer = 0;
   struct weight_shape shape = weight_shape(&checkpoint->config, slice.role);
   ASSERT(slice.layer >= 0 && slice.layer < checkpoint->config.layer_count);
+  ASSERT(slice.expert >= 0 &&
+         slice.expert < weight_count(&checkpoint->config, slice.role, slice.layer));
   ASSERT(lies_within(slice.rows, shape.rows) && lies_within(slice.columns, shape.columns));
   return slice;
 }
@@ -97,8 +104,12 @@ bool checkpoint_read_base(const struct checkpoint *checkpoint, struct weight_sli
     random_weights_read(&checkpoint->config, slice, dtype, out, row_stride_bytes);
     return true;
   }
+  const struct stored_tensor *stack = stored_stack_of(&checkpoint->stored, slice.role, slice.layer);
+  if (stack)
+    return stacked_read(&checkpoint->config, stack, slice, dtype, out, row_stride_bytes, error);
   struct weight_source source = module_source(&checkpoint->config, slice.role);
-  const struct stored_module *module = stored_module_of(&checkpoint->stored, source, slice.layer);
+  const struct stored_module *module =
+      stored_module_of(&checkpoint->stored, source.module, slice.layer, slice.expert);
   struct range rows = {source.first_row + slice.rows.first, slice.rows.count};
   return safetensors_read(module->parameters[source.parameter], rows, slice.columns, dtype, out,
                           row_stride_bytes, error);
@@ -122,12 +133,12 @@ static bool read_rounded(const struct checkpoint *checkpoint, struct weight_slic
   int first = slice.columns.first / group * group;
   int count = MIN(ROUND_UP(slice.columns.first + slice.columns.count, group), width) - first;
   int step = MIN(CEIL_DIV(ROUNDED_AT_ONCE_VALUES, count), slice.rows.count);
-  float *values = NEW(float, step * (size_t)count);
+  float *values = NEW(float, step *(size_t)count);
   struct codes whole = codes_new(format, 1, count);
   bool ok = true;
   for (int top = 0; ok && top < slice.rows.count; top += step) {
     struct range rows = {slice.rows.first + top, MIN(step, slice.rows.count - top)};
-    struct weight_slice wide = {slice.role, slice.layer, rows, {first, count}};
+    struct weight_slice wide = {slice.role, slice.layer, rows, {first, count}, slice.expert};
     ok = read_unrounded(checkpoint, wide, DTYPE_F32, values, count * sizeof *values, error);
     for (int row = 0; ok && row < rows.count; row++) {
       codes_round_row(whole, values + (size_t)row * count);
@@ -149,8 +160,10 @@ bool checkpoint_read_codes(const struct checkpoint *checkpoint, struct weight_sl
   slice = checked(checkpoint, slice);
   struct weight_source source = module_source(config, slice.role);
   struct range rows = {source.first_row + slice.rows.first, slice.rows.count};
-  return quantised_read(&stored_module_of(&checkpoint->stored, source, slice.layer)->quantised,
-                        &config->quantization, rows, slice.columns, codes, error);
+  const struct stored_module *module =
+      stored_module_of(&checkpoint->stored, source.module, slice.layer, slice.expert);
+  return quantised_read(&module->quantised, &config->quantization, rows, slice.columns, codes,
+                        error);
 }
 
 bool checkpoint_read(const struct checkpoint *checkpoint, struct weight_slice slice,

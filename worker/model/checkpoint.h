@@ -28,6 +28,15 @@ enum weight_role {
   WEIGHT_GATE_BIAS,
   WEIGHT_UP_BIAS,
   WEIGHT_DOWN_BIAS,
+  // In a layer with experts, these take the place of the six above.
+  WEIGHT_ROUTER,
+  WEIGHT_SHARED_GATE,
+  WEIGHT_SHARED_UP,
+  WEIGHT_SHARED_DOWN,
+  // Each expert has its own of the rest.
+  WEIGHT_EXPERT_GATE,
+  WEIGHT_EXPERT_UP,
+  WEIGHT_EXPERT_DOWN,
   WEIGHT_ROLE_COUNT,
 };
 
@@ -40,6 +49,7 @@ struct weight_slice {
   enum weight_role role;
   int layer;
   struct range rows, columns;
+  int expert;
 };
 
 struct checkpoint;
@@ -50,7 +60,8 @@ struct checkpoint;
 struct checkpoint *checkpoint_open(const char *folder, struct model_config *config,
                                    struct error *error);
 
-// Made-up weights in config->dtype. Each value depends only on its role, layer, row and column.
+// Made-up weights in config->dtype. Each value depends only on its role, layer, expert, row and
+// column.
 struct checkpoint *checkpoint_random(const struct model_config *config);
 
 void checkpoint_close(struct checkpoint *checkpoint);
@@ -58,15 +69,20 @@ void checkpoint_close(struct checkpoint *checkpoint);
 // The precision of the plain matrices; fp32 where they differ.
 enum dtype checkpoint_dtype(const struct checkpoint *checkpoint);
 
-// The tensor that holds a weight, to be freed.
+// The tensor that holds a weight, or the first expert's, to be freed.
 char *checkpoint_weight_name(const struct checkpoint *checkpoint, enum weight_role role, int layer);
 
-// Plain, fp8 or int4: as the weight is stored, or as it is rounded when it is read.
+// Plain, fp8 or int4: as the weight is stored, or as it is rounded when it is read. A layer's
+// experts are all alike.
 struct format checkpoint_format(const struct checkpoint *checkpoint, enum weight_role role,
                                 int layer);
 // Likewise, as far as the config tells.
 struct format checkpoint_announced_format(const struct model_config *config, enum weight_role role,
                                           int layer);
+
+// Whether few rows of a weight may take many short reads.
+bool checkpoint_may_transpose(const struct checkpoint *checkpoint, enum weight_role role,
+                              int layer);
 
 // What the FP8 cache divides a layer's keys and values by: 1 where the checkpoint does not say.
 bool checkpoint_kv_scales(const struct checkpoint *checkpoint, int layer, float scales[2],

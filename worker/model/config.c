@@ -9,15 +9,11 @@
 #include "worker/model/family.h"
 #include "worker/model/layers.h"
 #include "worker/model/layout.h"
+#include "worker/model/mixture.h"
 #include "worker/model/rope.h"
 #include "worker/model/settings.h"
 
 static void refuse_unsupported(struct settings file) {
-  static const char *const EXPERTS[] = {"num_local_experts", "num_experts", "n_routed_experts"};
-  for (size_t i = 0; i < COUNT_OF(EXPERTS); i++)
-    if (json_number_value(settings_get(file, EXPERTS[i])) > 1)
-      settings_refuse(file, "a mixture of experts (%s) is not supported", EXPERTS[i]);
-
   if (!settings_flag(file, "is_causal", true))
     settings_refuse(file, "is_causal: false is not supported");
   if (json_object_size(settings_get(file, "per_layer_config")))
@@ -113,6 +109,7 @@ static void read_model(struct settings file, const char *folder, struct model_co
   read_sizes(text, family, config);
   read_heads(text, family, config);
   read_layer(text, family, config);
+  mixture_read(text, family, config);
   layers_read(text, family, config);
   rope_read(text, family, config);
   if (family->reads_multipliers) read_multipliers(text, config);

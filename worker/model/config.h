@@ -13,6 +13,8 @@ enum {
   MODEL_MAX_HEADS = 1024,
   MODEL_MAX_HIDDEN_SIZE = 1 << 16,
   MODEL_MAX_FFN_SIZE = 1 << 20,
+  MODEL_MAX_EXPERTS = 512,
+  MODEL_MAX_CHOICES = 64,
   MODEL_MAX_VOCAB_SIZE = 1 << 22,
   MODEL_MAX_CONTEXT = 1 << 24, // Beyond this a float no longer tells positions apart.
 };
@@ -24,8 +26,25 @@ struct long_rope {
   float scale;
 };
 
+// How a checkpoint names, and stores, what follows attention.
+enum ffn_naming { NAMING_USUAL, NAMING_MIXTRAL, NAMING_LLAMA4, NAMING_COUNT };
+
+// Feed-forward networks that take the place of a layer's dense one. A router chooses a few for each
+// token.
+struct mixture {
+  int expert_count; // 0 in a dense model.
+  int choice_count;
+  int ffn_size; // Of each expert.
+  bool in_layer[MODEL_MAX_LAYERS];
+  bool has_shared_expert; // One more, that every token passes through.
+  // A route's weight is its share of a softmax over all experts, or over the chosen ones, and
+  // multiplies the expert's output. Or it is the sigmoid of its score, and multiplies the input.
+  bool renormalises, uses_sigmoid;
+};
+
 struct model_config {
-  int layer_count, hidden_size, ffn_size, vocab_size;
+  int layer_count, hidden_size, vocab_size;
+  int ffn_size; // Of the dense layers; 0 if there are none.
   int head_count, kv_head_count, head_size;
   int max_context;
   float norm_epsilon;
@@ -33,12 +52,21 @@ struct model_config {
   bool tied_embeddings;
   bool has_fused_projections; // One tensor holds Q, K and V, and one gate and up.
   bool is_nested;             // The text model of a multimodal checkpoint.
+  enum ffn_naming ffn_naming;
+  struct mixture mixture;
   bool qkv_bias, out_bias, ffn_bias;
   bool qk_norm; // An RMS norm over each query and key head, before RoPE.
 
   // In each layer, a token sees only this many positions, its own included. 0: all.
   int windows[MODEL_MAX_LAYERS];
+  // Or it sees only its own chunk of the sequence, of this many positions. 0: there are no chunks.
+  int chunks[MODEL_MAX_LAYERS];
   bool lacks_rope[MODEL_MAX_LAYERS];
+  // Where there is RoPE, it may pair neighbouring channels, and an RMS norm without weights may
+  // follow it. Where there is none, queries may grow as in struct attention.
+  bool rotates_neighbours, norms_rotated;
+  float query_growth;
+  int query_growth_step;
 
   // The last `unrotated_size` channels of a head do not turn. Of the n before them, i and i + n / 2
   // turn by position * rope_frequencies[i], any scaling applied, and the sine and cosine are

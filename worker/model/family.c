@@ -52,6 +52,23 @@ static const struct family FAMILIES[] = {
      .no_rope_interval = 4, .norm_epsilon = 1e-6, .rope_theta = 2e6, .ties_embeddings = true,
      .window_rule = WINDOW_IN_LAYERS_WITHOUT_ROPE, .reads_attention_bias = true,
      .reads_mlp_bias = true},
+    {"mixtral", "MixtralForCausalLM",
+     .layer_count = 32, .hidden_size = 4096, .ffn_size = 14336, .vocab_size = 32000,
+     .max_context = 131072, .head_count = 32, .kv_head_count = 8, .eos_id = 2,
+     .expert_count = 8, .choice_count = 2, .norm_epsilon = 1e-5, .rope_theta = 1e6,
+     .window_rule = WINDOW_IN_ALL_LAYERS, .mixture_kind = MIXTURE_MIXTRAL},
+    {"qwen3_moe", "Qwen3MoeForCausalLM",
+     .layer_count = 24, .hidden_size = 2048, .ffn_size = 6144, .vocab_size = 151936,
+     .max_context = 32768, .head_count = 32, .kv_head_count = 4, .window = 4096, .eos_id = -1,
+     .expert_count = 128, .choice_count = 8, .norm_epsilon = 1e-6, .rope_theta = 1e4,
+     .window_rule = WINDOW_IN_ALL_LAYERS_IF_USED, .mixture_kind = MIXTURE_QWEN,
+     .reads_attention_bias = true, .has_qk_norm = true},
+    {"llama4_text", "Llama4ForCausalLM",
+     .layer_count = 48, .hidden_size = 5120, .ffn_size = 8192, .vocab_size = 202048,
+     .max_context = 131072, .head_count = 40, .kv_head_count = 8, .head_size = 128, .eos_id = 2,
+     .no_rope_interval = 4, .expert_count = 16, .choice_count = 1, .norm_epsilon = 1e-5,
+     .rope_theta = 5e5,
+     .mixture_kind = MIXTURE_LLAMA4, .reads_attention_bias = true, .has_llama4_attention = true},
 };
 // clang-format on
 
@@ -61,6 +78,7 @@ static const struct {
 } NESTS[] = {
     {"mistral3", "Mistral3ForConditionalGeneration", "mistral"},
     {"llava", "LlavaForConditionalGeneration", "llama"},
+    {"llama4", "Llama4ForConditionalGeneration", "llama4_text"},
 };
 
 // A classifier or an encoder has its family's model_type too, but does not predict tokens.

@@ -15,17 +15,30 @@ static uint64_t hash_floats(uint64_t hash, const float *values, int count) {
   return hash;
 }
 
+static uint64_t hash_integers(uint64_t hash, const int *values, size_t count) {
+  for (size_t i = 0; i < count; i++) hash = hash_step(hash, (uint64_t)values[i]);
+  return hash;
+}
+
 uint64_t fingerprint_config(const struct model_config *config) {
+  const struct mixture *m = &config->mixture;
   const struct model_config *c = config;
   int sizes[] = {c->layer_count,    c->hidden_size,    c->ffn_size,  c->vocab_size,
                  c->head_count,     c->kv_head_count,  c->head_size, c->max_context,
                  c->qkv_bias,       c->out_bias,       c->ffn_bias,  c->qk_norm,
                  c->unrotated_size, c->tied_embeddings};
-  uint64_t hash = 0;
-  for (size_t i = 0; i < COUNT_OF(sizes); i++) hash = hash_step(hash, (uint64_t)sizes[i]);
-  for (int layer = 0; layer < c->layer_count; layer++)
-    hash = hash_step(hash_step(hash, (uint64_t)c->windows[layer]), c->lacks_rope[layer]);
-  float numbers[] = {c->norm_epsilon, c->rope_scale, c->embedding_scale, c->logit_scale};
+  int mixture[] = {m->expert_count,      m->choice_count, m->ffn_size,
+                   m->has_shared_expert, m->renormalises, m->uses_sigmoid};
+  int attention[] = {c->rotates_neighbours, c->norms_rotated, c->query_growth_step};
+  uint64_t hash = hash_integers(0, sizes, COUNT_OF(sizes));
+  hash = hash_integers(hash, mixture, COUNT_OF(mixture));
+  hash = hash_integers(hash, attention, COUNT_OF(attention));
+  for (int i = 0; i < c->layer_count; i++) {
+    int layer[] = {c->windows[i], c->chunks[i], c->lacks_rope[i], m->in_layer[i]};
+    hash = hash_integers(hash, layer, COUNT_OF(layer));
+  }
+  float numbers[] = {c->norm_epsilon, c->rope_scale, c->embedding_scale, c->logit_scale,
+                     c->query_growth};
   hash = hash_floats(hash, numbers, COUNT_OF(numbers));
   return hash_floats(hash, c->rope_frequencies, c->head_size / 2);
 }
@@ -46,11 +59,14 @@ bool fingerprint_weights(const struct model_config *config, const struct checkpo
   *fingerprint = checkpoint_dtype(checkpoint);
   for (enum weight_role role = 0; role < WEIGHT_ROLE_COUNT; role++) {
     struct weight_shape shape = weight_shape(config, role);
-    if (shape.dimension_count == 0) continue;
-    struct weight_slice slice = {role, 0, {shape.rows / 2, 1}, {0, shape.columns}};
+    struct weight_slice slice = {role, 0, {shape.rows / 2, 1}, {0, shape.columns}, 0};
     if (shape.dimension_count == 1) slice.rows = (struct range){0, shape.rows};
-    for (; slice.layer < (weight_is_per_layer(role) ? config->layer_count : 1); slice.layer++)
+    for (; slice.layer < config->layer_count; slice.layer++) {
+      int count = weight_count(config, role, slice.layer);
+      if (!count) continue;
+      slice.expert = slice.layer % count;
       if (!add_weight(checkpoint, slice, fingerprint, error)) return false;
+    }
   }
   return true;
 }

@@ -6,12 +6,14 @@
 
 #include "worker/base/numbers.h"
 
-enum { DEFAULT_FIRST_WINDOW_LAYER = 28 };
+enum { DEFAULT_FIRST_WINDOW_LAYER = 28, DEFAULT_CHUNK = 8192, DEFAULT_GROWTH_STEP = 8192 };
+static const double DEFAULT_QUERY_GROWTH = 0.1;
 
 // Despite its name, no_rope_layers has a 1 for each layer that does have RoPE.
 static void read_rope_gaps(struct settings file, const struct family *family,
                            struct model_config *config) {
   const json_t *list = settings_get(file, "no_rope_layers");
+  if (family->has_llama4_attention && json_is_array(list) && !json_array_size(list)) list = NULL;
   int interval =
       settings_integer(file, "no_rope_layer_interval", family->no_rope_interval, 1, INT_MAX);
   for (int layer = 0; layer < config->layer_count; layer++) {
@@ -46,16 +48,21 @@ static int read_window(struct settings file, const struct family *family) {
   return MIN(settings_integer(file, "sliding_window", fallback, 1, INT_MAX), MODEL_MAX_CONTEXT);
 }
 
+// Whether layer_types gives a layer the family's `limited_type`, rather than full attention.
+static bool is_limited(struct settings file, const char *limited_type, int layer, int layer_count) {
+  const char *type = plain_string(json_array_get(settings_get(file, "layer_types"), (size_t)layer));
+  if (type && strcmp(type, "full_attention") == 0) return false;
+  if (!type || strcmp(type, limited_type) != 0)
+    settings_refuse(file,
+                    "layer_types is not supported at layer %d: it must have full_attention or %s "
+                    "for each of %d layers",
+                    layer, limited_type, layer_count);
+  return true;
+}
+
 static void read_layer_types(struct settings file, int window, struct model_config *config) {
-  const json_t *types = settings_get(file, "layer_types");
   for (int layer = 0; layer < config->layer_count; layer++) {
-    const char *type = plain_string(json_array_get(types, (size_t)layer));
-    if (type && strcmp(type, "full_attention") == 0) continue;
-    if (!type || strcmp(type, "sliding_attention") != 0)
-      settings_refuse(file,
-                      "layer_types is not supported at layer %d: it must have full_attention or "
-                      "sliding_attention for each of %d layers",
-                      layer, config->layer_count);
+    if (!is_limited(file, "sliding_attention", layer, config->layer_count)) continue;
     if (!window)
       settings_refuse(file, "layer_types has sliding_attention, but the sliding window is off");
     config->windows[layer] = window;
@@ -72,8 +79,29 @@ static void apply_rule(struct settings file, enum window_rule rule, int window,
       config->windows[layer] = window;
 }
 
+static void read_llama4_attention(struct settings file, struct model_config *config) {
+  int chunk = settings_omit(file, "attention_chunk_size") ? DEFAULT_CHUNK : 0;
+  chunk = settings_integer(file, "attention_chunk_size", chunk, 1, INT_MAX);
+  for (int layer = 0; layer < config->layer_count; layer++)
+    if (settings_get(file, "layer_types")
+            ? is_limited(file, "chunked_attention", layer, config->layer_count)
+            : !config->lacks_rope[layer])
+      config->chunks[layer] = chunk;
+  config->rotates_neighbours = true;
+  config->norms_rotated = settings_flag(file, "use_qk_norm", true);
+
+  const char *key = "attn_temperature_tuning"; // The first checkpoints have a number here.
+  const json_t *tuning = settings_get(file, key);
+  if (json_is_number(tuning) ? json_number_value(tuning) == 0 : !settings_flag(file, key, true))
+    return;
+  config->query_growth = (float)settings_number(file, "attn_scale", DEFAULT_QUERY_GROWTH, 0, 1e3);
+  config->query_growth_step =
+      settings_integer(file, "floor_scale", DEFAULT_GROWTH_STEP, 1, INT_MAX);
+}
+
 void layers_read(struct settings file, const struct family *family, struct model_config *config) {
   if (family->no_rope_interval) read_rope_gaps(file, family, config);
+  if (family->has_llama4_attention) read_llama4_attention(file, config);
   bool has_rule = family->window_rule != WINDOW_NEVER;
   if (has_rule && json_is_array(settings_get(file, "sliding_window")))
     read_pattern(file, "sliding_window", config);

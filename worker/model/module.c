@@ -10,7 +10,7 @@
 
 #define LAYERS "layers."
 
-// Within the text model, or within one of its layers.
+// Within the text model, or within one of its layers. # is an expert's number.
 static const char *const PATHS[MODULE_COUNT] = {
     [MODULE_EMBEDDING] = "embed_tokens",
     [MODULE_FINAL_NORM] = "norm",
@@ -28,7 +28,35 @@ static const char *const PATHS[MODULE_COUNT] = {
     [MODULE_UP] = "mlp.up_proj",
     [MODULE_GATE_UP] = "mlp.gate_up_proj",
     [MODULE_DOWN] = "mlp.down_proj",
+    [MODULE_ROUTER] = "mlp.gate",
+    [MODULE_SHARED_GATE] = "mlp.shared_expert.gate_proj",
+    [MODULE_SHARED_UP] = "mlp.shared_expert.up_proj",
+    [MODULE_SHARED_DOWN] = "mlp.shared_expert.down_proj",
+    [MODULE_EXPERT_GATE] = "mlp.experts.#.gate_proj",
+    [MODULE_EXPERT_UP] = "mlp.experts.#.up_proj",
+    [MODULE_EXPERT_DOWN] = "mlp.experts.#.down_proj",
+    [MODULE_EXPERTS] = "mlp.experts",
     [MODULE_ATTENTION] = "self_attn",
+};
+
+// A family's own, which are read beside those above.
+static const char *const OWN_PATHS[NAMING_COUNT][MODULE_COUNT] = {
+    [NAMING_MIXTRAL][MODULE_ROUTER] = "block_sparse_moe.gate",
+    [NAMING_MIXTRAL][MODULE_EXPERT_GATE] = "block_sparse_moe.experts.#.w1",
+    [NAMING_MIXTRAL][MODULE_EXPERT_UP] = "block_sparse_moe.experts.#.w3",
+    [NAMING_MIXTRAL][MODULE_EXPERT_DOWN] = "block_sparse_moe.experts.#.w2",
+    [NAMING_MIXTRAL][MODULE_EXPERTS] = "block_sparse_moe.experts",
+    [NAMING_LLAMA4][MODULE_GATE] = "feed_forward.gate_proj",
+    [NAMING_LLAMA4][MODULE_UP] = "feed_forward.up_proj",
+    [NAMING_LLAMA4][MODULE_DOWN] = "feed_forward.down_proj",
+    [NAMING_LLAMA4][MODULE_ROUTER] = "feed_forward.router",
+    [NAMING_LLAMA4][MODULE_SHARED_GATE] = "feed_forward.shared_expert.gate_proj",
+    [NAMING_LLAMA4][MODULE_SHARED_UP] = "feed_forward.shared_expert.up_proj",
+    [NAMING_LLAMA4][MODULE_SHARED_DOWN] = "feed_forward.shared_expert.down_proj",
+    [NAMING_LLAMA4][MODULE_EXPERT_GATE] = "feed_forward.experts.#.gate_proj",
+    [NAMING_LLAMA4][MODULE_EXPERT_UP] = "feed_forward.experts.#.up_proj",
+    [NAMING_LLAMA4][MODULE_EXPERT_DOWN] = "feed_forward.experts.#.down_proj",
+    [NAMING_LLAMA4][MODULE_EXPERTS] = "feed_forward.experts",
 };
 
 static const char *const SUFFIXES[PARAMETER_COUNT] = {"weight", "bias"};
@@ -58,6 +86,13 @@ static const struct {
     [WEIGHT_GATE_BIAS] = {MODULE_GATE, MODULE_GATE_UP, PARAMETER_BIAS},
     [WEIGHT_UP_BIAS] = {MODULE_UP, MODULE_GATE_UP, PARAMETER_BIAS},
     [WEIGHT_DOWN_BIAS] = {MODULE_DOWN, MODULE_DOWN, PARAMETER_BIAS},
+    [WEIGHT_ROUTER] = {MODULE_ROUTER, MODULE_ROUTER, PARAMETER_WEIGHT},
+    [WEIGHT_SHARED_GATE] = {MODULE_SHARED_GATE, MODULE_SHARED_GATE, PARAMETER_WEIGHT},
+    [WEIGHT_SHARED_UP] = {MODULE_SHARED_UP, MODULE_SHARED_UP, PARAMETER_WEIGHT},
+    [WEIGHT_SHARED_DOWN] = {MODULE_SHARED_DOWN, MODULE_SHARED_DOWN, PARAMETER_WEIGHT},
+    [WEIGHT_EXPERT_GATE] = {MODULE_EXPERT_GATE, MODULE_EXPERT_GATE, PARAMETER_WEIGHT},
+    [WEIGHT_EXPERT_UP] = {MODULE_EXPERT_UP, MODULE_EXPERT_UP, PARAMETER_WEIGHT},
+    [WEIGHT_EXPERT_DOWN] = {MODULE_EXPERT_DOWN, MODULE_EXPERT_DOWN, PARAMETER_WEIGHT},
 };
 
 // What torch.compile, DDP, activation checkpointing and FSDP put into a path, at any depth.
@@ -82,6 +117,12 @@ static struct weight_shape stack_roles(const struct model_config *config, enum m
     stack = (struct weight_shape){part.dimension_count, stack.rows + part.rows, part.columns};
   }
   return stack;
+}
+
+int module_count(const struct model_config *config, enum module module, int layer) {
+  if (module < MODULE_GATE || module == MODULE_ATTENTION) return 1;
+  if (config->mixture.in_layer[layer] != (module >= MODULE_ROUTER)) return 0;
+  return module_is_per_expert(module) ? config->mixture.expert_count : 1;
 }
 
 struct weight_source module_source(const struct model_config *config, enum weight_role role) {
@@ -133,13 +174,27 @@ static void unwrap(char *out, const char *name) {
 }
 
 // Takes only the one way to write each number.
-static bool skip_layer(const char **text, int *layer) {
-  if (!skip(text, LAYERS)) return false;
+static bool skip_number(const char **text, int limit, int *found) {
   long number = strtol(*text, NULL, 10);
   char written[32];
-  snprintf(written, sizeof written, "%ld.", number);
-  *layer = (int)number;
-  return number >= 0 && number < MODEL_MAX_LAYERS && skip(text, written);
+  snprintf(written, sizeof written, "%ld", number);
+  if (number < 0 || number >= limit || !skip(text, written)) return false;
+  *found = (int)number;
+  return true;
+}
+
+static bool skip_layer(const char **text, int *layer) {
+  return skip(text, LAYERS) && skip_number(text, MODEL_MAX_LAYERS, layer) && skip(text, ".");
+}
+
+// What follows `path` and its dot in `text`, or NULL.
+static const char *suffix_after(const char *text, const char *path, int *expert) {
+  if (!path) return NULL;
+  *expert = 0;
+  for (; *path; path++)
+    if (*path == '#' ? !skip_number(&text, MODEL_MAX_EXPERTS, expert) : *text++ != *path)
+      return NULL;
+  return skip(&text, ".") ? text : NULL;
 }
 
 struct tensor_name module_parse_name(const struct model_config *config, const char *name) {
@@ -154,10 +209,12 @@ struct tensor_name module_parse_name(const struct model_config *config, const ch
   bool in_layer = in_model && strncmp(rest, LAYERS, strlen(LAYERS)) == 0;
   if (in_layer && !skip_layer(&rest, &parsed.layer)) return unknown;
   for (parsed.module = 0; parsed.module < MODULE_COUNT; parsed.module++) {
-    const char *suffix = rest;
     if (module_is_per_layer(parsed.module) != in_layer) continue;
     if (!in_model && parsed.module != MODULE_HEAD) continue;
-    if (!skip(&suffix, PATHS[parsed.module]) || !skip(&suffix, ".")) continue;
+    const char *suffix = suffix_after(rest, PATHS[parsed.module], &parsed.expert);
+    if (!suffix)
+      suffix = suffix_after(rest, OWN_PATHS[config->ffn_naming][parsed.module], &parsed.expert);
+    if (!suffix) continue;
     snprintf(parsed.suffix, sizeof parsed.suffix, "%s", suffix);
     parsed.path[suffix - 1 - parsed.path] = '\0';
     parsed.kind = NAME_OF_MODULE;
@@ -172,9 +229,17 @@ enum parameter module_parse_parameter(const char *suffix) {
   return parameter;
 }
 
-char *module_tensor_name(enum module module, int layer, enum parameter parameter) {
-  const char *path = PATHS[module], *suffix = SUFFIXES[parameter];
+char *module_tensor_name(const struct model_config *config, enum weight_role role, int layer,
+                         int expert) {
+  enum module module = module_of(config, role);
+  const char *own = OWN_PATHS[config->ffn_naming][module], *path = own ? own : PATHS[module];
+  const char *suffix = SUFFIXES[HOMES[role].parameter], *mark = strchr(path, '#');
+  const char *nest =
+      config->is_nested && config->ffn_naming == NAMING_LLAMA4 ? "language_model." : "";
+  if (mark)
+    return string_format("%smodel." LAYERS "%d.%.*s%d%s.%s", nest, layer, (int)(mark - path), path,
+                         expert, mark + 1, suffix);
   if (module_is_per_layer(module))
-    return string_format("model." LAYERS "%d.%s.%s", layer, path, suffix);
-  return string_format("%s%s.%s", module == MODULE_HEAD ? "" : "model.", path, suffix);
+    return string_format("%smodel." LAYERS "%d.%s.%s", nest, layer, path, suffix);
+  return string_format("%s%s%s.%s", nest, module == MODULE_HEAD ? "" : "model.", path, suffix);
 }

@@ -22,7 +22,17 @@ enum module {
   MODULE_UP,
   MODULE_GATE_UP, // Likewise.
   MODULE_DOWN,
-  MODULE_ATTENTION, // Last, since its path starts others. It has only the KV cache's scales.
+  MODULE_ROUTER,
+  MODULE_SHARED_GATE,
+  MODULE_SHARED_UP,
+  MODULE_SHARED_DOWN,
+  // Each expert has its own of these three.
+  MODULE_EXPERT_GATE,
+  MODULE_EXPERT_UP,
+  MODULE_EXPERT_DOWN,
+  // Last, since their paths start others.
+  MODULE_EXPERTS,   // It has the tensors of stacked.h.
+  MODULE_ATTENTION, // It has only the KV cache's scales.
   MODULE_COUNT,
 };
 
@@ -33,6 +43,13 @@ enum { MODULE_NAME_BYTES = 256 };
 static inline bool module_is_per_layer(enum module module) {
   return module >= MODULE_ATTENTION_NORM;
 }
+
+static inline bool module_is_per_expert(enum module module) {
+  return module >= MODULE_EXPERT_GATE && module <= MODULE_EXPERT_DOWN;
+}
+
+// How many such modules a layer has room for. It tells dense layers from those with experts.
+int module_count(const struct model_config *config, enum module module, int layer);
 
 // A role's values are the rows of a module's parameter from `first_row` on.
 struct weight_source {
@@ -61,16 +78,18 @@ enum name_kind {
 struct tensor_name {
   enum name_kind kind;
   enum module module;
-  int layer;                      // 0 outside the layers.
+  int layer; // 0 outside the layers.
+  int expert;
   char path[MODULE_NAME_BYTES];   // Of the module, as stored, less what training wrappers add.
   char suffix[MODULE_NAME_BYTES]; // All that follows the path and its dot.
 };
 
-// The model need not have the module or the layer that a name turns out to have.
+// The model need not have the module, layer or expert that a name turns out to have.
 struct tensor_name module_parse_name(const struct model_config *config, const char *name);
 
 // The parameter that a suffix names, or PARAMETER_COUNT.
 enum parameter module_parse_parameter(const char *suffix);
 
-// The name in a plain text model, to be freed.
-char *module_tensor_name(enum module module, int layer, enum parameter parameter);
+// The usual name of the tensor that holds a weight, to be freed.
+char *module_tensor_name(const struct model_config *config, enum weight_role role, int layer,
+                         int expert);

@@ -58,6 +58,8 @@ void random_weights_read(const struct model_config *config, struct weight_slice 
                          enum dtype dtype, void *out, size_t row_stride_bytes) {
   struct distribution distribution = distribution_of(slice.role, weight_shape(config, slice.role));
   uint64_t weight_seed = hash_step(hash_step(0, slice.role), (uint64_t)slice.layer);
+  if (weight_is_per_expert(slice.role))
+    weight_seed = hash_step(weight_seed, (uint64_t)slice.expert);
   float values[BLOCK_VALUES];
   for (int row = 0; row < slice.rows.count; row++) {
     uint64_t seed = hash_step(weight_seed, (uint64_t)slice.rows.first + (uint64_t)row);

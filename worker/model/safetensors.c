@@ -91,6 +91,7 @@ static bool parse_shape(const json_t *shape, struct stored_tensor *tensor) {
     if ((double)size * (double)MAX(tensor->rows, 1) * (double)tensor->columns > MAX_COUNT)
       return false;
     *(i == 0 ? &tensor->rows : &tensor->columns) *= size;
+    tensor->last_size = size;
   }
   return json_is_array(shape);
 }

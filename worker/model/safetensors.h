@@ -17,6 +17,7 @@ struct stored_tensor {
   enum dtype dtype;
   int dimension_count;
   uint64_t rows, columns;      // The first dimension, and the product of the others.
+  uint64_t last_size;          // Of the last dimension.
   uint64_t offset, size_bytes; // Within the file.
 };
 

@@ -12,8 +12,12 @@ struct shard {
   struct range kv_heads; // Those that `heads` attend with. Neighbouring ranks may share one.
   struct range ffn;      // Feed-forward channels. May be empty.
   int ffn_width;         // ffn.count padded, and at least SHARD_ALIGNMENT.
-  struct range vocab;    // Starts at rank * vocab_width, even where that leaves it empty.
-  int vocab_width;       // The same on all ranks.
+  // The rank has the channels `expert_ffn` of `experts`: some of all, or all of some. It has the
+  // channels `shared_ffn` of a shared expert. Widths are padded as ffn_width is.
+  struct range experts, expert_ffn, shared_ffn;
+  int expert_width, shared_width;
+  struct range vocab; // Starts at rank * vocab_width, even where that leaves it empty.
+  int vocab_width;    // The same on all ranks.
 };
 
 // Refuses more ranks than query heads.

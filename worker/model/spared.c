@@ -54,9 +54,9 @@ static bool is_listed(const struct entries *entries, const char *tensor_name) {
 static void mark_listed(const struct entries *entries, struct model_config *config) {
   for (enum weight_role role = 0; role < WEIGHT_ROLE_COUNT; role++) {
     if (!weight_is_projection(role)) continue;
-    enum module module = module_source(config, role).module;
     for (int layer = 0; layer < config->layer_count; layer++) {
-      char *name = module_tensor_name(module, layer, PARAMETER_WEIGHT);
+      if (!weight_count(config, role, layer)) continue;
+      char *name = module_tensor_name(config, role, layer, 0);
       config->quantization.spared[layer] |= (uint32_t)is_listed(entries, name) << role;
       free(name);
     }

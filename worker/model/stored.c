@@ -37,6 +37,13 @@ static bool adopt_attention_scale(struct stored_layer *layer, const struct store
   return false;
 }
 
+static bool adopt_stack(struct stored_layer *layer, const struct model_config *config,
+                        struct adoption adoption, const char *suffix, struct error *error) {
+  enum stacked_part part;
+  return stacked_check(config, adoption.tensor, suffix, &part, error) &&
+         put(adoption, &layer->stacks[part], error);
+}
+
 static bool adopt_tensor(struct stored *stored, const struct model_config *config,
                          struct adoption adoption, struct error *error) {
   const struct stored_tensor *tensor = adoption.tensor;
@@ -44,8 +51,12 @@ static bool adopt_tensor(struct stored *stored, const struct model_config *confi
   if (name.kind == NAME_UNUSED) return true;
   if (name.kind == NAME_UNKNOWN)
     return error_input(error, "tensor %s is not part of any supported model", tensor->name);
-  if (name.layer >= config->layer_count) return refuse_extra(tensor, error);
-  struct stored_module *module = &stored->layers[name.layer].modules[name.module];
+  if (name.layer >= config->layer_count ||
+      name.expert >= module_count(config, name.module, name.layer))
+    return refuse_extra(tensor, error);
+  if (name.module == MODULE_EXPERTS)
+    return adopt_stack(&stored->layers[name.layer], config, adoption, name.suffix, error);
+  struct stored_module *module = stored_module_of(stored, name.module, name.layer, name.expert);
   enum code_dialect dialect = config->quantization.dialect;
   if (dialect && adopt_attention_scale(&stored->layers[name.layer], tensor, name.suffix))
     return true;
@@ -141,14 +152,24 @@ static bool check_module(const struct stored_module *module, enum module which,
   return quantised_check(&module->quantised, &config->quantization, shape, error);
 }
 
-// These become one matrix on the device.
-static bool check_alike(const struct stored_layer *layer, enum module first, enum module last,
-                        struct error *error) {
+// Modules that become one matrix on the device, or one run of matrices.
+static const struct alike {
+  enum module first, last;
+} ALIKE[] = {{MODULE_QUERY, MODULE_VALUE},
+             {MODULE_GATE, MODULE_UP},
+             {MODULE_SHARED_GATE, MODULE_SHARED_UP},
+             {MODULE_EXPERT_GATE, MODULE_EXPERT_UP},
+             {MODULE_EXPERT_DOWN, MODULE_EXPERT_DOWN}};
+
+static bool check_alike(const struct stored *stored, const struct model_config *config, int layer,
+                        struct alike alike, struct error *error) {
   const struct stored_tensor *codes = NULL, *plain = NULL;
-  for (const struct stored_module *at = layer->modules + first; at <= layer->modules + last; at++) {
-    if (at->quantised.parts[PART_CODES]) codes = at->quantised.parts[PART_CODES];
-    if (at->parameters[PARAMETER_WEIGHT]) plain = at->parameters[PARAMETER_WEIGHT];
-  }
+  for (enum module module = alike.first; module <= alike.last; module++)
+    for (int expert = 0; expert < module_count(config, module, layer); expert++) {
+      const struct stored_module *at = stored_module_of(stored, module, layer, expert);
+      if (at->quantised.parts[PART_CODES]) codes = at->quantised.parts[PART_CODES];
+      if (at->parameters[PARAMETER_WEIGHT]) plain = at->parameters[PARAMETER_WEIGHT];
+    }
   return !codes || !plain ||
          error_input(error, "tensor %s is quantised and %s is not, but they must be alike",
                      codes->name, plain->name);
@@ -157,66 +178,79 @@ static bool check_alike(const struct stored_layer *layer, enum module first, enu
 static bool check_quantised(struct stored *stored, const struct model_config *config,
                             struct error *error) {
   bool is_first = true;
-  for (struct stored_layer *layer = stored->layers; layer < stored->layers + config->layer_count;
-       layer++) {
-    for (enum module module = 0; module < MODULE_COUNT; module++) {
-      if (!check_module(&layer->modules[module], module, config, error)) return false;
-      const struct stored_tensor *scales = layer->modules[module].quantised.parts[PART_SCALES];
-      if (!scales) continue;
-      stored->scale_dtype =
-          is_first || scales->dtype == stored->scale_dtype ? scales->dtype : DTYPE_F32;
-      is_first = false;
-    }
-    if (!check_alike(layer, MODULE_QUERY, MODULE_VALUE, error) ||
-        !check_alike(layer, MODULE_GATE, MODULE_UP, error))
-      return false;
+  for (int layer = 0; layer < config->layer_count; layer++) {
+    for (enum module module = 0; module < MODULE_COUNT; module++)
+      for (int expert = 0; expert < module_count(config, module, layer); expert++) {
+        const struct stored_module *at = stored_module_of(stored, module, layer, expert);
+        if (!check_module(at, module, config, error)) return false;
+        const struct stored_tensor *scales = at->quantised.parts[PART_SCALES];
+        if (!scales) continue;
+        stored->scale_dtype =
+            is_first || scales->dtype == stored->scale_dtype ? scales->dtype : DTYPE_F32;
+        is_first = false;
+      }
+    for (size_t i = 0; i < COUNT_OF(ALIKE); i++)
+      if (!check_alike(stored, config, layer, ALIKE[i], error)) return false;
   }
   return true;
 }
 
-static bool refuse_missing(const char *folder, struct weight_source source, int layer,
-                           struct error *error) {
-  char *name = module_tensor_name(source.module, layer, source.parameter);
-  error_input(error, "%s: tensor %s is missing, and %s %s", folder, name, CONFIG_FILE,
-              source.module == MODULE_HEAD ? "does not set tie_word_embeddings" : "calls for it");
+static bool refuse_missing(const struct model_config *config, enum weight_role role, int layer,
+                           int expert, struct error *error) {
+  char *name = module_tensor_name(config, role, layer, expert);
+  error_input(error, "tensor %s is missing, and %s %s", name, CONFIG_FILE,
+              role == WEIGHT_HEAD ? "does not set tie_word_embeddings" : "calls for it");
   free(name);
   return false;
 }
 
-// Checks that no tensor is missing, and settles the dtype.
+// Checks that one tensor holds a weight, and takes in its dtype.
+static bool survey_weight(struct stored *stored, const struct model_config *config,
+                          enum weight_role role, int layer, int expert, struct error *error) {
+  struct weight_source source = module_source(config, role);
+  const struct stored_module *module = stored_module_of(stored, source.module, layer, expert);
+  bool is_quantised = stored_is_quantised(stored, source, layer, expert);
+  const struct stored_tensor *stack = stored_stack_of(stored, role, layer);
+  const struct stored_tensor *tensor =
+      is_quantised ? module->quantised.parts[PART_CODES] : module->parameters[source.parameter];
+  if (stack && !put((struct adoption){stack, true}, &tensor, error)) return false;
+  if (!tensor) return refuse_missing(config, role, layer, expert, error);
+  if (is_quantised) return true;
+  if (role == WEIGHT_EMBEDDING) stored->dtype = tensor->dtype;
+  if (tensor->dimension_count > 1 && tensor->dtype != stored->dtype) stored->dtype = DTYPE_F32;
+  return true;
+}
+
 static bool survey_tensors(struct stored *stored, const struct model_config *config,
-                           const char *folder, struct error *error) {
-  for (int layer = 0; layer < config->layer_count; layer++) {
-    for (enum weight_role role = WEIGHT_EMBEDDING; role < WEIGHT_ROLE_COUNT; role++) {
-      struct weight_shape shape = weight_shape(config, role);
-      if (!shape.dimension_count || (layer > 0 && !weight_is_per_layer(role))) continue;
-      struct weight_source source = module_source(config, role);
-      if (stored_is_quantised(stored, source, layer)) continue;
-      const struct stored_tensor *tensor =
-          stored_module_of(stored, source, layer)->parameters[source.parameter];
-      if (!tensor) return refuse_missing(folder, source, layer, error);
-      if (role == WEIGHT_EMBEDDING) stored->dtype = tensor->dtype;
-      if (shape.dimension_count == 2 && tensor->dtype != stored->dtype) stored->dtype = DTYPE_F32;
-    }
-  }
+                           struct error *error) {
+  for (int layer = 0; layer < config->layer_count; layer++)
+    for (enum weight_role role = WEIGHT_EMBEDDING; role < WEIGHT_ROLE_COUNT; role++)
+      for (int expert = 0; expert < weight_count(config, role, layer); expert++)
+        if (!survey_weight(stored, config, role, layer, expert, error)) return false;
   return true;
 }
 
 bool stored_open(const char *folder, struct model_config *config, struct stored *stored,
                  struct error *error) {
-  *stored = (struct stored){.layers = NEW(struct stored_layer, (size_t)config->layer_count)};
+  *stored = (struct stored){.layer_count = config->layer_count,
+                            .layers = NEW(struct stored_layer, (size_t)config->layer_count)};
+  for (int i = 0; i < config->layer_count; i++)
+    if (config->mixture.in_layer[i])
+      stored->layers[i].experts =
+          memory_zeroed((size_t)config->mixture.expert_count, sizeof *stored->layers[i].experts);
   struct layout layout;
   bool ok = layout_read(folder, &layout, error) &&
             open_files(stored, config, folder, &layout, error) &&
             tie_embeddings(stored, config, error) &&
-            (check_quantised(stored, config, error) || error_prefix(error, "%s", folder)) &&
-            survey_tensors(stored, config, folder, error);
+            ((check_quantised(stored, config, error) && survey_tensors(stored, config, error)) ||
+             error_prefix(error, "%s", folder));
   layout_free(&layout);
   return ok;
 }
 
 void stored_close(struct stored *stored) {
   for (size_t i = 0; i < stored->file_count; i++) safetensors_close(&stored->files[i]);
+  for (int i = 0; i < stored->layer_count; i++) free(stored->layers[i].experts);
   free(stored->files);
   free(stored->layers);
 }

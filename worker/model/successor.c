@@ -28,6 +28,10 @@ bool successor_check_model(const struct model_config *served, const struct model
                            struct error *error) {
   struct pair pairs[] = {PAIR("num_hidden_layers", layer_count),
                          PAIR("hidden_size", hidden_size),
+                         PAIR("the number of experts", mixture.expert_count),
+                         PAIR("num_experts_per_tok", mixture.choice_count),
+                         PAIR("an expert's intermediate size", mixture.ffn_size),
+                         PAIR("norm_topk_prob", mixture.renormalises),
                          PAIR("intermediate_size", ffn_size),
                          PAIR("vocab_size", vocab_size),
                          PAIR("num_attention_heads", head_count),
@@ -39,9 +43,13 @@ bool successor_check_model(const struct model_config *served, const struct model
                          PAIR("attention_bias", qkv_bias),
                          PAIR("mlp_bias", ffn_bias)};
   if (!check_pairs(pairs, COUNT_OF(pairs), error)) return false;
-  for (int layer = 0; layer < served->layer_count; layer++)
-    if (!check_pairs(&(struct pair)PAIR("sliding_window", windows[layer]), 1, error))
+  for (int layer = 0; layer < served->layer_count; layer++) {
+    struct pair of_layer[] = {PAIR("sliding_window", windows[layer]),
+                              PAIR("attention_chunk_size", chunks[layer]),
+                              PAIR("whether it has experts", mixture.in_layer[layer])};
+    if (!check_pairs(of_layer, COUNT_OF(of_layer), error))
       return error_prefix(error, "layer %d", layer);
+  }
   for (int i = 0; i < served->head_size / 2; i++)
     if (served->rope_frequencies[i] != next->rope_frequencies[i])
       return error_input(error, "rope_theta or rope_scaling is not the group's");
@@ -112,12 +120,11 @@ bool successor_check_finite(const struct model_config *config, const struct chec
                             struct error *error) {
   for (enum weight_role role = 0; role < WEIGHT_ROLE_COUNT; role++) {
     struct weight_shape shape = weight_shape(config, role);
-    if (shape.dimension_count == 0) continue;
     struct range rows = {0, shape.dimension_count == 1 ? shape.rows : 1};
-    for (int layer = 0; layer < (weight_is_per_layer(role) ? config->layer_count : 1); layer++)
-      if (!check_slice(checkpoint, (struct weight_slice){role, layer, rows, {0, shape.columns}},
-                       error))
-        return false;
+    for (int layer = 0; layer < config->layer_count; layer++) {
+      struct weight_slice slice = {role, layer, rows, {0, shape.columns}, 0};
+      if (weight_count(config, role, layer) && !check_slice(checkpoint, slice, error)) return false;
+    }
   }
   return true;
 }

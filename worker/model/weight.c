@@ -16,6 +16,8 @@ struct weight_shape weight_shape(const struct model_config *config, enum weight_
   int hidden = config->hidden_size, ffn = config->ffn_size;
   int query = config->head_count * config->head_size;
   int kv = config->kv_head_count * config->head_size;
+  const struct mixture *mixture = &config->mixture;
+  bool has_experts = mixture->expert_count > 0, has_shared = mixture->has_shared_expert;
   switch (role) {
   case WEIGHT_EMBEDDING: return matrix(config->vocab_size, hidden);
   case WEIGHT_HEAD: return only_if(!config->tied_embeddings, matrix(config->vocab_size, hidden));
@@ -38,7 +40,21 @@ struct weight_shape weight_shape(const struct model_config *config, enum weight_
   case WEIGHT_GATE_BIAS:
   case WEIGHT_UP_BIAS: return only_if(config->ffn_bias, vector(ffn));
   case WEIGHT_DOWN_BIAS: return only_if(config->ffn_bias, vector(hidden));
+  case WEIGHT_ROUTER: return only_if(has_experts, matrix(mixture->expert_count, hidden));
+  case WEIGHT_SHARED_GATE:
+  case WEIGHT_SHARED_UP: return only_if(has_shared, matrix(mixture->ffn_size, hidden));
+  case WEIGHT_SHARED_DOWN: return only_if(has_shared, matrix(hidden, mixture->ffn_size));
+  case WEIGHT_EXPERT_GATE:
+  case WEIGHT_EXPERT_UP: return only_if(has_experts, matrix(mixture->ffn_size, hidden));
+  case WEIGHT_EXPERT_DOWN: return only_if(has_experts, matrix(hidden, mixture->ffn_size));
   case WEIGHT_ROLE_COUNT: break;
   }
   return (struct weight_shape){0};
+}
+
+int weight_count(const struct model_config *config, enum weight_role role, int layer) {
+  if (!weight_shape(config, role).dimension_count) return 0;
+  if (!weight_is_per_layer(role)) return layer == 0;
+  if (role >= WEIGHT_GATE && config->mixture.in_layer[layer] != (role >= WEIGHT_ROUTER)) return 0;
+  return weight_is_per_expert(role) ? config->mixture.expert_count : 1;
 }

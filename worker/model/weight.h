@@ -12,10 +12,18 @@ static inline bool weight_is_per_layer(enum weight_role role) {
   return role >= WEIGHT_ATTENTION_NORM;
 }
 
-// A matrix within the layers.
+static inline bool weight_is_per_expert(enum weight_role role) {
+  return role >= WEIGHT_EXPERT_GATE;
+}
+
+// A matrix within the layers, other than a router.
 static inline bool weight_is_projection(enum weight_role role) {
   return (role >= WEIGHT_QUERY && role <= WEIGHT_OUT) ||
-         (role >= WEIGHT_GATE && role <= WEIGHT_DOWN);
+         (role >= WEIGHT_GATE && role <= WEIGHT_DOWN) || role >= WEIGHT_SHARED_GATE;
 }
 
 struct weight_shape weight_shape(const struct model_config *config, enum weight_role role);
+
+// How many such weights a layer has: none, one, or one for each expert. Those outside the layers
+// count as the first layer's.
+int weight_count(const struct model_config *config, enum weight_role role, int layer);

@@ -10,18 +10,19 @@ struct share {
   int first_row; // Among those rows.
 };
 
-static struct share share_of(const struct block *block, int source, struct range rows) {
+static struct share share_of(const struct block *block, int source, struct block_rows rows) {
   struct weight_slice slice = block->sources[source].slice;
   int step = block->row_step, start = block->sources[source].first_row - rows.first;
   int first = CEIL_DIV(MAX(-start, 0), step);
   int end = MIN(CEIL_DIV(MAX(rows.count - start, 0), step), slice.rows.count);
   slice.rows = (struct range){slice.rows.first + first, MAX(end - first, 0)};
+  slice.expert += rows.matrix;
   if (slice.columns.count == 0) slice.rows.count = 0;
   return (struct share){slice, start + first * step};
 }
 
 static bool read_values(const struct block *block, const struct checkpoint *checkpoint,
-                        struct range rows, char *out, struct error *error) {
+                        struct block_rows rows, char *out, struct error *error) {
   size_t row_bytes = block->matrix.columns * dtype_bytes(block->dtype), covered = 0;
   struct share shares[BLOCK_MAX_SOURCES];
   for (int i = 0; i < block->source_count; i++) {
@@ -38,7 +39,7 @@ static bool read_values(const struct block *block, const struct checkpoint *chec
 }
 
 static enum block_outcome make_packed(const struct block *block,
-                                      const struct checkpoint *checkpoint, struct range rows,
+                                      const struct checkpoint *checkpoint, struct block_rows rows,
                                       char *out, struct error *error) {
   int columns = block->matrix.columns;
   uint16_t *values = NEW(uint16_t, (size_t)ROUND_UP(rows.count, BAND_ROWS) * columns);
@@ -65,7 +66,7 @@ static bool read_codes(const struct checkpoint *checkpoint, struct share share, 
 }
 
 static bool make_scaled(const struct block *block, const struct checkpoint *checkpoint,
-                        struct range rows, char *out, struct error *error) {
+                        struct block_rows rows, char *out, struct error *error) {
   const struct matrix *matrix = &block->matrix;
   struct codes codes = codes_new(matrix->format, ROUND_UP(rows.count, BAND_ROWS), matrix->columns);
   bool ok = true;
@@ -78,7 +79,7 @@ static bool make_scaled(const struct block *block, const struct checkpoint *chec
 }
 
 enum block_outcome block_make(const struct block *block, const struct checkpoint *checkpoint,
-                              struct range rows, void *out, struct error *error) {
+                              struct block_rows rows, void *out, struct error *error) {
   enum format_kind kind = block->matrix.format.kind;
   if (kind == FORMAT_PACKED) return make_packed(block, checkpoint, rows, out, error);
   bool made = kind == FORMAT_PLAIN ? read_values(block, checkpoint, rows, out, error)

@@ -1,4 +1,5 @@
-// One matrix or vector on the device, and how its bytes are made from a checkpoint.
+// One matrix or vector on the device, or a run of experts' matrices, and how its bytes are made
+// from a checkpoint.
 #pragma once
 
 #include "kernels/kernels.h"
@@ -11,6 +12,8 @@ enum { BLOCK_MAX_SOURCES = 3 };
 struct block {
   struct matrix matrix;
   enum dtype dtype; // Of its values, unless they are quantised.
+  int matrix_count; // The first is `matrix`. Each of the others follows it, and is of the next
+                    // expert.
   int source_count;
   struct {
     struct weight_slice slice;
@@ -22,8 +25,13 @@ struct block {
 
 struct blocks ARRAY_OF(struct block);
 
+struct block_rows {
+  int matrix;
+  int first, count;
+};
+
 enum block_outcome { BLOCK_MADE, BLOCK_OVERFLOWS, BLOCK_UNREADABLE };
 
 // Writes the bytes of `rows`, which start a band and a turn of the sources, to host memory.
 enum block_outcome block_make(const struct block *block, const struct checkpoint *checkpoint,
-                              struct range rows, void *out, struct error *error);
+                              struct block_rows rows, void *out, struct error *error);

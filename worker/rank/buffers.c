@@ -11,7 +11,12 @@ struct readback *buffers_allot(struct allotter *allotter, struct step_limits lim
   f->qkv = allot_activations(allotter, tokens,
                              head_size * (shard->heads.count + 2 * shard->kv_heads.count));
   f->attended = allot_activations(allotter, tokens, head_size * shard->heads.count);
-  f->gated = allot_activations(allotter, tokens, shard->ffn_width);
+  f->gated = allot_activations(allotter, tokens, MAX(shard->ffn_width, shard->shared_width));
+  if (f->config.mixture.expert_count) {
+    int choices = f->config.mixture.choice_count;
+    f->routes = allot(allotter, (size_t)tokens * choices * sizeof *f->routes);
+    f->expert_gated = allot_activations(allotter, tokens, choices * shard->expert_width);
+  }
   f->logits = allot(allotter, all_outputs * shard->vocab_width * sizeof *f->logits);
   f->candidates = allot(allotter, all_outputs * sizeof *f->candidates);
   feeder->batch.rotations =
@@ -19,6 +24,7 @@ struct readback *buffers_allot(struct allotter *allotter, struct step_limits lim
   struct readback *readback = allot(allotter, readback_bytes(limits.output_count));
   if (!readback) return NULL;
   f->checksum = &readback->checksum;
+  f->expert_read_bytes = &readback->expert_read_bytes;
   feeder->batch.results = readback->results;
   return readback;
 }
@@ -28,7 +34,7 @@ struct kernel_limits buffers_kernel_limits(struct step_limits limits, const stru
                                 .decode_count = limits.slot_count,
                                 .output_count = limits.output_count,
                                 .hidden_size = f->config.hidden_size,
-                                .ffn_width = f->shard.ffn_width,
+                                .ffn_width = MAX(f->shard.ffn_width, f->shard.shared_width),
                                 .head_count = f->shard.heads.count,
                                 .kv_head_count = f->shard.kv_heads.count,
                                 .head_size = f->config.head_size};

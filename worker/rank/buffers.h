@@ -8,6 +8,7 @@
 // What comes back from the device after a step.
 struct readback {
   uint32_t checksum;
+  uint64_t expert_read_bytes;
   struct token_result results[];
 };
 

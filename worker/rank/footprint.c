@@ -32,10 +32,13 @@ static uint64_t scratch_bytes(const struct footprint_basis *basis, const struct 
   const struct shard *shard = &forward->shard;
   // The CPU's grows on first use: a normed input, and on rank 0 every rank's partial sums.
   int cpu_copies = 1 + (shard->rank == 0 && shard->rank_count > 1 ? shard->rank_count : 0);
+  // An expert's inputs and results.
+  int expert_values = shard->experts.count ? 2 * MAX(limits.hidden_size, shard->expert_width) : 0;
   if (basis->kind == DEVICE_CUDA)
     cuda_scratch_allot(&counter, &limits, ASSUMED_SM_COUNT);
   else
-    allot_activations(&counter, limits.token_count, cpu_copies * limits.hidden_size);
+    allot_activations(&counter, limits.token_count,
+                      cpu_copies * limits.hidden_size + expert_values);
   return counter.bytes;
 }
 
@@ -53,7 +56,7 @@ struct footprint footprint_of(const struct footprint_basis *basis, const struct 
   struct forward forward = {.config = *config, .shard = *shard};
   size_t kv_value_bytes =
       basis->precision.narrows_kv ? 1 : dtype_bytes(basis->precision.activations);
-  return (struct footprint){.weight_bytes = weights_bytes(config, shard, basis->precision),
+  return (struct footprint){.weight_bytes = weights_sizes(config, shard, basis->precision).bytes,
                             .buffer_bytes = buffer_bytes(basis, &forward),
                             .scratch_bytes = scratch_bytes(basis, &forward),
                             .context_bytes = basis->kind == DEVICE_CUDA

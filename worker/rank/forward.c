@@ -13,6 +13,40 @@ static void project(const struct forward *f, const struct linear *linear, const 
   f->device->kernels->project(f->device, &op);
 }
 
+static void route(const struct forward *f, const struct batch *batch,
+                  const struct expert_weights *experts) {
+  const struct mixture *mixture = &f->config.mixture;
+  struct routing op = {.in = f->hidden,
+                       .norm = experts->norm,
+                       .norm_epsilon = f->config.norm_epsilon,
+                       .router = experts->router,
+                       .choice_count = mixture->choice_count,
+                       .renormalises = mixture->renormalises,
+                       .uses_sigmoid = mixture->uses_sigmoid,
+                       .routes = f->routes,
+                       .checksum = f->checksum};
+  f->device->kernels->route(f->device, batch, &op);
+}
+
+// Through the experts' gate_up with PROJECT_GATE, and else through their down.
+static void project_experts(const struct forward *f, const struct expert_weights *experts,
+                            const void *in, int token_count, enum projection_finish finish,
+                            void *out) {
+  bool gates = finish == PROJECT_GATE;
+  struct grouped_projection op = {.in = in,
+                                  .token_count = token_count,
+                                  .norm = gates ? experts->norm : NULL,
+                                  .norm_epsilon = f->config.norm_epsilon,
+                                  .weights = gates ? experts->gate_up : experts->down,
+                                  .routes = f->routes,
+                                  .choice_count = f->config.mixture.choice_count,
+                                  .weighs = f->config.mixture.uses_sigmoid ? gates : !gates,
+                                  .finish = finish,
+                                  .out = out,
+                                  .read_bytes = f->expert_read_bytes};
+  f->device->kernels->project_grouped(f->device, &op);
+}
+
 // A factor of 0 is none.
 static void scale(const struct forward *f, void *values, enum dtype dtype, size_t count,
                   float factor) {
@@ -31,6 +65,7 @@ static void embed(const struct forward *f, const struct batch *batch) {
 static void attend(const struct forward *f, const struct batch *batch, int layer) {
   const struct model_config *config = &f->config;
   int group_size = config->head_count / config->kv_head_count;
+  bool rotates = !config->lacks_rope[layer];
   struct attention op = {.qkv = f->qkv,
                          .layer = layer,
                          .head_count = f->shard.heads.count,
@@ -39,13 +74,17 @@ static void attend(const struct forward *f, const struct batch *batch, int layer
                          .group_size = group_size,
                          .group_offset = f->shard.heads.first % group_size,
                          .window = config->windows[layer],
-                         .unrotated_size =
-                             config->lacks_rope[layer] ? config->head_size : config->unrotated_size,
+                         .unrotated_size = rotates ? config->unrotated_size : config->head_size,
                          .query_norm = f->weights.layers[layer].query_norm,
                          .key_norm = f->weights.layers[layer].key_norm,
                          .norm_epsilon = config->norm_epsilon,
                          .kv_scales = f->weights.layers[layer].kv_scales,
-                         .out = f->attended};
+                         .out = f->attended,
+                         .chunk = config->chunks[layer],
+                         .rotates_neighbours = config->rotates_neighbours,
+                         .norms_rotated = rotates && config->norms_rotated,
+                         .query_growth = config->query_growth,
+                         .query_growth_step = rotates ? 0 : config->query_growth_step};
   f->device->kernels->attend(f->device, batch, &op);
 }
 
@@ -69,8 +108,17 @@ void forward_queue(const struct forward *f, const struct forward_step *step) {
     project(f, &layer->out, f->attended, tokens, as_partial, partial_sums);
     if (!alone) collective_reduce_into(collective, f->hidden, values);
 
-    project(f, &layer->gate_up, f->hidden, tokens, PROJECT_GATE, f->gated);
-    project(f, &layer->down, f->gated, tokens, as_partial, partial_sums);
+    if (layer->has_experts) {
+      route(f, batch, &layer->experts);
+      project_experts(f, &layer->experts, f->hidden, tokens, PROJECT_GATE, f->expert_gated);
+    }
+    if (layer->has_dense) {
+      project(f, &layer->gate_up, f->hidden, tokens, PROJECT_GATE, f->gated);
+      project(f, &layer->down, f->gated, tokens, as_partial, partial_sums);
+    }
+    if (layer->has_experts)
+      project_experts(f, &layer->experts, f->expert_gated, tokens,
+                      layer->has_dense ? PROJECT_ADD : as_partial, partial_sums);
     if (!alone) collective_reduce_into(collective, f->hidden, values);
   }
   device->kernels->checksum(device, f->checksum, f->hidden,

@@ -16,10 +16,13 @@ struct forward {
   void *hidden;                 // [token][hidden_size], the same on all ranks.
   void *qkv;                    // [token][heads + 2 * KV heads][head_size]
   void *attended;               // [token][heads][head_size]
-  void *gated;                  // [token][ffn_width]
+  void *gated;                  // [token][ffn_width, or shared_width]
+  struct expert_route *routes;  // [token][choice]
+  void *expert_gated;           // [token][choice][expert_width]
   float *logits;                // [rank][output][vocab_width]
   struct candidate *candidates; // [rank][output]
   uint32_t *checksum;
+  uint64_t *expert_read_bytes;
 };
 
 struct forward_step {

@@ -8,12 +8,12 @@
 
 enum { MAX_THREADS = 16 };
 #define PIECE_BYTES (2 * MIB)
-// Quantised weights may be stored transposed, and then a piece of few rows takes many short reads.
-#define QUANTISED_PIECE_VALUES (4 * MIB)
+// Of a weight that is stored transposed, a piece of few rows takes many short reads.
+#define TRANSPOSED_PIECE_VALUES (4 * MIB)
 
 struct piece {
   struct block *block;
-  struct range rows;
+  struct block_rows rows;
 };
 
 struct run {
@@ -35,16 +35,18 @@ static uint64_t bytes_of(const struct block *block, int row_count) {
 
 static void cut_into_pieces(struct run *run, struct block *block) {
   struct weight_slice source = block->sources[0].slice;
-  size_t values = format_is_quantised(checkpoint_format(run->checkpoint, source.role, source.layer))
-                      ? QUANTISED_PIECE_VALUES
+  size_t values = checkpoint_may_transpose(run->checkpoint, source.role, source.layer)
+                      ? TRANSPOSED_PIECE_VALUES
                       : PIECE_BYTES / dtype_bytes(block->dtype);
   int rows = block->matrix.rows;
   int piece_rows = BAND_ROWS * (int)MAX(values / BAND_ROWS / block->matrix.columns, 1);
-  for (int first = 0; first < rows; first += piece_rows)
-    array_push(&run->pieces, (struct piece){block, {first, MIN(piece_rows, rows - first)}});
+  for (int matrix = 0; matrix < block->matrix_count; matrix++)
+    for (int first = 0; first < rows; first += piece_rows)
+      array_push(&run->pieces,
+                 (struct piece){block, {matrix, first, MIN(piece_rows, rows - first)}});
   uint64_t piece_bytes = bytes_of(block, MIN(piece_rows, rows));
   run->thread_bytes = MAX(run->thread_bytes, ROUND_UP(piece_bytes, sizeof(float)));
-  run->total_bytes += bytes_of(block, rows);
+  run->total_bytes += block->matrix_count * bytes_of(block, rows);
   block->overflows = false;
 }
 
@@ -52,7 +54,7 @@ static void load_piece(void *context, int index, int thread) {
   struct run *run = context;
   if (run->failed) return;
   struct block *block = run->pieces.items[index].block;
-  struct range rows = run->pieces.items[index].rows;
+  struct block_rows rows = run->pieces.items[index].rows;
   struct device *device = run->loader->device;
   char *staging = run->loader->staging + thread * run->thread_bytes;
   struct error error;
@@ -68,9 +70,8 @@ static void load_piece(void *context, int index, int thread) {
     return;
   }
   uint64_t bytes = bytes_of(block, rows.count);
-  if (run->uploads)
-    device->upload(device, (char *)block->matrix.values + bytes_of(block, rows.first), staging,
-                   bytes);
+  uint64_t offset = rows.matrix * bytes_of(block, block->matrix.rows) + bytes_of(block, rows.first);
+  if (run->uploads) device->upload(device, (char *)block->matrix.values + offset, staging, bytes);
   run->done_bytes += bytes;
   if (thread == 0 && run->progress) progress_show(run->progress, run->done_bytes);
 }

@@ -43,6 +43,8 @@ static struct footprint_basis basis_of(const struct device *device,
 
 bool rank_check_fit(struct device *device, const struct rank_options *options,
                     struct error *error) {
+  if (options->config->mixture.expert_count && !device_has_experts(device->kind))
+    return error_input(error, "a GPU cannot run a mixture of experts yet; use --device cpu");
   struct footprint_basis basis = basis_of(device, options);
   basis.program_bytes = cpu_resident_bytes();
   struct footprint footprint = footprint_of(&basis, &options->shard);
@@ -164,7 +166,7 @@ void rank_connect(struct rank *rank, struct collective *collective) {
     for (int size = 1; size <= limits->slot_count; size++)
       if (step_bucket(limits, size) == size) capture_bucket(rank, size);
   }
-  f->device->copy(f->device, f->checksum, &(uint32_t){0}, sizeof *f->checksum);
+  f->device->copy(f->device, rank->readback, &(struct readback){0}, readback_bytes(0));
   watchdog_feed(rank->watchdog, false);
 }
 
@@ -289,6 +291,7 @@ struct step_result rank_collect(struct rank *rank) {
   int turn = (int)(rank->counters.steps % STEPS_IN_FLIGHT);
   device->wait(device, turn);
   const struct readback *readback = rank->flights[turn].readback;
+  rank->counters.expert_read_bytes = readback->expert_read_bytes;
   struct step_result result = {.number = rank->counters.steps++,
                                .checksum = readback->checksum,
                                .outputs = readback->results,

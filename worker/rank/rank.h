@@ -21,17 +21,19 @@ struct rank_options {
 
 struct rank_counters {
   uint64_t steps, graph_replays;
+  uint64_t expert_read_bytes; // Of the experts that those steps chose.
 };
 
 struct rank_sizes {
   uint64_t weight_bytes;
-  uint64_t streamed_weight_bytes; // What every step reads.
+  uint64_t streamed_weight_bytes; // What every step reads, beside its experts.
   uint64_t page_bytes;            // Of one KV page, over all layers.
 };
 
 struct rank;
 
-// Refuses a shard that the device has no room for, and names a group size that would fit.
+// Refuses a model that the device cannot run. Refuses a shard that it has no room for, and names a
+// group size that would fit.
 bool rank_check_fit(struct device *device, const struct rank_options *options, struct error *error);
 
 // The device's memory stays taken until it is closed. Returns NULL on error.

@@ -6,7 +6,7 @@ enum { ALIGNMENT_BYTES = 256 };
 
 struct layout {
   struct recipe recipe;
-  uint64_t bytes;
+  uint64_t bytes, expert_bytes;
   int layer;
   struct blocks blocks;
 };
@@ -16,8 +16,9 @@ struct stack {
   int count;
   enum weight_role roles[BLOCK_MAX_SOURCES];
   struct range rows[BLOCK_MAX_SOURCES];
-  bool interleaved; // Two slices take turns, rather than follow each other.
-  int padded_rows;  // Of each slice, if more than it has.
+  bool interleaved;     // Two slices take turns, rather than follow each other.
+  int padded_rows;      // Of each slice, if more than it has.
+  struct range experts; // If there are any, each has such a matrix.
 };
 
 static struct range scaled(struct range range, int factor) {
@@ -26,6 +27,16 @@ static struct range scaled(struct range range, int factor) {
 
 static struct stack single(enum weight_role role, struct range rows) {
   return (struct stack){.count = 1, .roles = {role}, .rows = {rows}};
+}
+
+// The gate's and the up's rows of some channels, or their biases'.
+static struct stack gated(enum weight_role gate, enum weight_role up, struct range channels,
+                          int width) {
+  return (struct stack){.count = 2,
+                        .roles = {gate, up},
+                        .rows = {channels, channels},
+                        .interleaved = true,
+                        .padded_rows = width};
 }
 
 static const void *address_of(const struct layout *layout, uint64_t offset) {
@@ -38,20 +49,22 @@ static struct matrix place(struct layout *layout, struct stack stack, enum dtype
   layout->bytes = ROUND_UP(layout->bytes, ALIGNMENT_BYTES);
   struct block block = {.matrix = {address_of(layout, layout->bytes), 0, padded_columns, format},
                         .dtype = dtype,
+                        .matrix_count = MAX(stack.experts.count, 1),
                         .source_count = stack.count,
                         .row_step = stack.interleaved ? stack.count : 1};
   for (int i = 0; i < stack.count; i++) {
-    block.sources[i].slice =
-        (struct weight_slice){stack.roles[i], layout->layer, stack.rows[i], columns};
+    block.sources[i].slice = (struct weight_slice){stack.roles[i], layout->layer, stack.rows[i],
+                                                   columns, stack.experts.first};
     block.sources[i].first_row = stack.interleaved ? i : block.matrix.rows;
     block.matrix.rows += MAX(stack.rows[i].count, stack.padded_rows);
   }
   array_push(&layout->blocks, block);
-  layout->bytes += matrix_bytes(&block.matrix, dtype, block.matrix.rows);
+  layout->bytes += block.matrix_count * matrix_bytes(&block.matrix, dtype, block.matrix.rows);
   return block.matrix;
 }
 
 // Of the next block. The embedding is looked up by row, so it stays plain, and a tied head with it.
+// A router is too small to gain by packing.
 static struct format choose_format(const struct layout *layout, enum weight_role role,
                                    int first_column) {
   const struct recipe *recipe = &layout->recipe;
@@ -61,7 +74,7 @@ static struct format choose_format(const struct layout *layout, enum weight_role
   if (format_is_quantised(given))
     return recipe->precision.widens ? (struct format){0} : format_from(given, first_column);
   bool packs = recipe->precision.packs && recipe->precision.weights == DTYPE_BF16 &&
-               role != WEIGHT_EMBEDDING &&
+               role != WEIGHT_EMBEDDING && role != WEIGHT_ROUTER &&
                !(recipe->tried && recipe->tried->items[layout->blocks.count].overflows);
   return (struct format){.kind = packs ? FORMAT_PACKED : FORMAT_PLAIN};
 }
@@ -104,19 +117,64 @@ static const float *place_kv_scales(struct layout *layout) {
   return address_of(layout, offset);
 }
 
+static void place_dense(struct layout *layout, struct layer_weights *layer) {
+  const struct model_config *config = layout->recipe.config;
+  const struct shard *shard = layout->recipe.shard;
+  int width = shard->ffn_width;
+  layer->has_dense = true;
+  layer->gate_up.weight = place_rows(layout, gated(WEIGHT_GATE, WEIGHT_UP, shard->ffn, width));
+  layer->gate_up.bias = place_vector(layout, config->ffn_bias,
+                                     gated(WEIGHT_GATE_BIAS, WEIGHT_UP_BIAS, shard->ffn, width));
+  layer->down.weight = place_columns(layout, WEIGHT_DOWN, shard->ffn, width);
+  layer->down.bias = place_whole(layout, config->ffn_bias && shard->rank == 0, WEIGHT_DOWN_BIAS,
+                                 config->hidden_size);
+}
+
+static struct expert_matrices place_each_expert(struct layout *layout, struct stack stack,
+                                                struct range columns, int padded_columns) {
+  stack.experts = layout->recipe.shard->experts;
+  struct matrix first = place_matrix(layout, stack, columns, padded_columns);
+  uint64_t bytes = matrix_bytes(&first, layout->recipe.precision.weights, first.rows);
+  layout->expert_bytes += stack.experts.count * bytes;
+  return (struct expert_matrices){first, bytes, stack.experts.first, stack.experts.count};
+}
+
+static void place_experts(struct layout *layout, struct layer_weights *layer) {
+  const struct mixture *mixture = &layout->recipe.config->mixture;
+  const struct shard *shard = layout->recipe.shard;
+  struct range hidden = {0, layout->recipe.config->hidden_size};
+  struct stack gate_up =
+      gated(WEIGHT_EXPERT_GATE, WEIGHT_EXPERT_UP, shard->expert_ffn, shard->expert_width);
+  struct expert_weights *experts = &layer->experts;
+  layer->has_experts = true;
+  experts->norm = layer->gate_up.norm;
+  experts->router =
+      place_rows(layout, single(WEIGHT_ROUTER, (struct range){0, mixture->expert_count}));
+  experts->gate_up = place_each_expert(layout, gate_up, hidden, hidden.count);
+  experts->down = place_each_expert(layout, single(WEIGHT_EXPERT_DOWN, hidden), shard->expert_ffn,
+                                    shard->expert_width);
+
+  if (!mixture->has_shared_expert) return;
+  layer->has_dense = true;
+  layer->gate_up.weight = place_rows(
+      layout, gated(WEIGHT_SHARED_GATE, WEIGHT_SHARED_UP, shard->shared_ffn, shard->shared_width));
+  layer->down.weight =
+      place_columns(layout, WEIGHT_SHARED_DOWN, shard->shared_ffn, shard->shared_width);
+}
+
 static void place_layer(struct layout *layout, struct layer_weights *layer) {
   const struct model_config *config = layout->recipe.config;
   const struct shard *shard = layout->recipe.shard;
   int hidden = config->hidden_size;
   bool first = shard->rank == 0;
-  struct range q = scaled(shard->heads, config->head_size), ffn = shard->ffn;
+  struct range q = scaled(shard->heads, config->head_size);
   struct range kv = scaled(shard->kv_heads, config->head_size);
-  struct stack qkv = {3, {WEIGHT_QUERY, WEIGHT_KEY, WEIGHT_VALUE}, {q, kv, kv}, false, 0};
-  struct stack qkv_bias = {
-      3, {WEIGHT_QUERY_BIAS, WEIGHT_KEY_BIAS, WEIGHT_VALUE_BIAS}, {q, kv, kv}, false, 0};
-  struct stack gate_up = {2, {WEIGHT_GATE, WEIGHT_UP}, {ffn, ffn}, true, shard->ffn_width};
-  struct stack gate_up_bias = {
-      2, {WEIGHT_GATE_BIAS, WEIGHT_UP_BIAS}, {ffn, ffn}, true, shard->ffn_width};
+  struct stack qkv = {
+      3, {WEIGHT_QUERY, WEIGHT_KEY, WEIGHT_VALUE}, {q, kv, kv}, .interleaved = false};
+  struct stack qkv_bias = {3,
+                           {WEIGHT_QUERY_BIAS, WEIGHT_KEY_BIAS, WEIGHT_VALUE_BIAS},
+                           {q, kv, kv},
+                           .interleaved = false};
 
   layer->qkv.norm = place_whole(layout, true, WEIGHT_ATTENTION_NORM, hidden);
   layer->qkv.weight = place_rows(layout, qkv);
@@ -127,10 +185,7 @@ static void place_layer(struct layout *layout, struct layer_weights *layer) {
   layer->out.weight = place_columns(layout, WEIGHT_OUT, q, q.count);
   layer->out.bias = place_whole(layout, config->out_bias && first, WEIGHT_OUT_BIAS, hidden);
   layer->gate_up.norm = place_whole(layout, true, WEIGHT_FFN_NORM, hidden);
-  layer->gate_up.weight = place_rows(layout, gate_up);
-  layer->gate_up.bias = place_vector(layout, config->ffn_bias, gate_up_bias);
-  layer->down.weight = place_columns(layout, WEIGHT_DOWN, ffn, shard->ffn_width);
-  layer->down.bias = place_whole(layout, config->ffn_bias && first, WEIGHT_DOWN_BIAS, hidden);
+  (config->mixture.in_layer[layout->layer] ? place_experts : place_dense)(layout, layer);
 }
 
 struct weights recipe_place(const struct recipe *recipe) {
@@ -164,6 +219,8 @@ struct weights recipe_place(const struct recipe *recipe) {
 
   weights.blocks = layout.blocks;
   weights.bytes = layout.bytes;
-  weights.streamed_bytes = layout.bytes - table_bytes + (config->tied_embeddings ? head_bytes : 0);
+  weights.expert_bytes = layout.expert_bytes;
+  weights.streamed_bytes =
+      layout.bytes - table_bytes - layout.expert_bytes + (config->tied_embeddings ? head_bytes : 0);
   return weights;
 }

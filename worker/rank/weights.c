@@ -7,15 +7,20 @@
 
 #define HUGE_PAGE_BYTES (2 * MIB)
 
-static uint64_t bytes_of(const struct recipe *recipe) {
+static struct weight_sizes sizes_of(const struct recipe *recipe) {
+  const struct mixture *mixture = &recipe->config->mixture;
   struct weights weights = recipe_place(recipe);
   weights_free(&weights);
-  return weights.bytes;
+  uint64_t chosen_bytes =
+      weights.expert_bytes / MAX(mixture->expert_count, 1) * mixture->choice_count;
+  return (struct weight_sizes){.bytes = weights.bytes,
+                               .token_read_bytes = weights.streamed_bytes + chosen_bytes,
+                               .most_read_bytes = weights.streamed_bytes + weights.expert_bytes};
 }
 
-uint64_t weights_bytes(const struct model_config *config, const struct shard *shard,
-                       struct precision precision) {
-  return bytes_of(&(struct recipe){.config = config, .shard = shard, .precision = precision});
+struct weight_sizes weights_sizes(const struct model_config *config, const struct shard *shard,
+                                  struct precision precision) {
+  return sizes_of(&(struct recipe){.config = config, .shard = shard, .precision = precision});
 }
 
 // Faulting in small pages would take a CPU rank longer than reading its shard does.
@@ -26,7 +31,7 @@ static void prefer_huge_pages(char *memory, uint64_t bytes) {
 
 static bool place_on(struct device *device, struct recipe recipe, struct weights *weights,
                      struct error *error) {
-  uint64_t bytes = bytes_of(&recipe);
+  uint64_t bytes = sizes_of(&recipe).bytes;
   char *memory = device->allocate(device, bytes);
   if (!memory)
     return error_failure(error, "%s has no room for %.1f GiB of weights", device->name,
@@ -51,7 +56,8 @@ static bool read_kv_scales(const struct weights *weights, const struct checkpoin
 static void log_packing(const struct blocks *tried, uint64_t bytes) {
   int counts[2] = {0};
   for (size_t i = 0; i < tried->count; i++)
-    if (tried->items[i].matrix.format.kind == FORMAT_PACKED) counts[tried->items[i].overflows]++;
+    if (tried->items[i].matrix.format.kind == FORMAT_PACKED)
+      counts[tried->items[i].overflows] += tried->items[i].matrix_count;
   log_info("packed %d matrices without loss, and left %d plain that do not pack; the weights take "
            "%llu bytes",
            counts[false], counts[true], (unsigned long long)bytes);

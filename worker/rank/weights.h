@@ -11,11 +11,21 @@ struct linear {
   const void *bias;
 };
 
+// A layer's routed experts, split as its dense network would be, or dealt whole.
+struct expert_weights {
+  const void *norm;
+  struct matrix router; // Whole on every rank.
+  struct expert_matrices gate_up, down;
+};
+
 struct layer_weights {
   struct linear qkv;     // Split by head.
   struct linear out;     // Split by input. Only rank 0 has the bias.
   struct linear gate_up; // Split by channel, each gate row followed by its value row.
   struct linear down;    // Split by input. Only rank 0 has the bias.
+  // A layer has the two above, or experts, or both: then those two are its shared expert.
+  bool has_dense, has_experts;
+  struct expert_weights experts;
   const void *query_norm, *key_norm;
   const float *kv_scales; // As in struct attention.
 };
@@ -27,7 +37,8 @@ struct weights {
   struct linear head; // Split by vocabulary.
   const void *memory; // All of the above.
   uint64_t bytes;
-  uint64_t streamed_bytes; // What a step reads: all but the embedding table.
+  uint64_t streamed_bytes; // What every step reads: all but the embedding table and the experts.
+  uint64_t expert_bytes;
   struct blocks blocks;
   struct loader loader;
 };
@@ -44,10 +55,16 @@ static inline struct precision precision_of(const struct device *device) {
                             !device_has_formats(device->kind), device->narrows_kv};
 }
 
-// The device memory that `shard` takes, if its matrices are as the config says and all can be
-// packed.
-uint64_t weights_bytes(const struct model_config *config, const struct shard *shard,
-                       struct precision precision);
+struct weight_sizes {
+  uint64_t bytes;
+  // What a step reads for one token, on average where experts are dealt whole; and for so many that
+  // every expert is chosen.
+  uint64_t token_read_bytes, most_read_bytes;
+};
+
+// What `shard` takes of a device, if its matrices are as the config says and all can be packed.
+struct weight_sizes weights_sizes(const struct model_config *config, const struct shard *shard,
+                                  struct precision precision);
 
 bool weights_load(struct weights *weights, const struct model_config *config,
                   const struct shard *shard, const struct checkpoint *checkpoint,

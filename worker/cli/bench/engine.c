@@ -40,12 +40,13 @@ struct row {
   const char *mode;
   int batch, token_count;
   double context, time_s;
+  double expert_bytes; // As the device counted them.
 };
 
 static void print_row(const struct bench *bench, struct row row) {
   const struct group *group = bench->group;
   struct rank_sizes sizes = rank_sizes(group->rank);
-  double bytes = (double)sizes.streamed_weight_bytes +
+  double bytes = (double)sizes.streamed_weight_bytes + row.expert_bytes +
                  row.batch * row.context * (double)sizes.page_bytes / PAGE_TOKENS;
   double share = bytes / row.time_s / bench->read_bytes_per_s;
   if (!bench->prints_json) {
@@ -78,10 +79,12 @@ static void print_heading(const struct bench *bench) {
 
 // Two moments in the life of one request, each with the tokens that all had been given by then.
 struct stopwatch {
+  const struct rank *rank;
   int all_tokens, own_tokens;
   struct {
     int at_own_token, all_tokens;
     double time_s;
+    uint64_t expert_bytes;
   } laps[2];
 };
 
@@ -97,6 +100,7 @@ static void on_own_token(void *context) {
     if (watch->own_tokens == watch->laps[i].at_own_token) {
       watch->laps[i].time_s = clock_now_s();
       watch->laps[i].all_tokens = watch->all_tokens;
+      watch->laps[i].expert_bytes = rank_counters(watch->rank).expert_read_bytes;
     }
 }
 
@@ -135,7 +139,8 @@ static bool time_decode(struct bench *bench, const char *mode, int batch, int co
   const struct service *service = &bench->group->service;
   int steps = bench->step_count, last_prompt = MAX(context - WARM_STEPS - steps / 2, 1);
   if (!check_room(bench, batch, last_prompt + WARM_STEPS + steps + 1, error)) return false;
-  struct stopwatch watch = {.laps = {{WARM_STEPS, 0, 0}, {WARM_STEPS + steps, 0, 0}}};
+  struct stopwatch watch = {bench->group->rank, .laps = {{.at_own_token = WARM_STEPS},
+                                                         {.at_own_token = WARM_STEPS + steps}}};
   struct request **requests = NEW(struct request *, batch);
   int prompt_sum = 0;
   for (int i = batch - 1; i >= 0; i--) {
@@ -152,8 +157,10 @@ static bool time_decode(struct bench *bench, const char *mode, int batch, int co
   if (watch.laps[1].all_tokens - watch.laps[0].all_tokens != batch * steps)
     return error_failure(error, "not all %d sequences ran in every timed step", batch);
   double mean_tokens = (watch.laps[0].all_tokens + watch.laps[1].all_tokens - batch) / 2.0;
+  double expert_bytes = (double)(watch.laps[1].expert_bytes - watch.laps[0].expert_bytes);
   print_row(bench, (struct row){mode, batch, batch, (prompt_sum + mean_tokens) / batch,
-                                (watch.laps[1].time_s - watch.laps[0].time_s) / steps});
+                                (watch.laps[1].time_s - watch.laps[0].time_s) / steps,
+                                expert_bytes / steps});
   return true;
 }
 
@@ -172,8 +179,10 @@ static bool time_all_decodes(struct bench *bench, int context, struct error *err
 static bool time_prefill(struct bench *bench, int context, struct error *error) {
   if (!check_room(bench, 1, context + 1, error)) return false;
   double times_s[1 + PREFILL_RUNS];
+  const struct rank *rank = bench->group->rank;
+  uint64_t earlier_bytes = rank_counters(rank).expert_read_bytes;
   for (size_t run = 0; run < COUNT_OF(times_s); run++) {
-    struct stopwatch watch = {.laps = {{1, 0, 0}}};
+    struct stopwatch watch = {rank, .laps = {{.at_own_token = 1}}};
     struct request *request = request_create(on_own_token, &watch);
     workload_add_prompt(&request->prompt, context, bench->group->config.vocab_size);
     request->max_tokens = 1;
@@ -181,8 +190,10 @@ static bool time_prefill(struct bench *bench, int context, struct error *error) 
     if (!run_requests(bench, &request, 1, error)) return false;
     times_s[run] = watch.laps[0].time_s - started_s;
   }
+  double expert_bytes = (double)(rank_counters(rank).expert_read_bytes - earlier_bytes);
   print_row(bench, (struct row){"prefill", 1, context, context,
-                                workload_quantile(times_s + 1, PREFILL_RUNS, 0.5)});
+                                workload_quantile(times_s + 1, PREFILL_RUNS, 0.5),
+                                expert_bytes / (1 + PREFILL_RUNS)});
   return true;
 }
 
