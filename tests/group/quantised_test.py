@@ -47,6 +47,19 @@ def test_the_tensors_decide_which_matrices_are_quantised(tmp_path):
     assert logprobs == pytest.approx(Reference(twin).score(PROMPT), abs=2e-4)
 
 
+def test_what_changes_no_weight_is_passed_over(tmp_path):
+    def add_activation_scale(stored):
+        stored[DOWN + "activation_scale"] = ("F32", np.array(0.5))
+
+    model, twin = write_quantised(
+        tmp_path, "compressed fp8 by blocks", add_activation_scale, **SHAPE
+    )
+    config = json.loads((model / "config.json").read_text())
+    config["quantization_config"]["sparsity_config"] = {"format": "dense", "global_sparsity": 0.14}
+    (model / "config.json").write_text(json.dumps(config))
+    assert prompt_logprobs(model, PROMPT) == pytest.approx(Reference(twin).score(PROMPT), abs=2e-4)
+
+
 def test_a_fused_projection(tmp_path):
     def fuse(weights):
         for fused, parts in {"qkv": ["q", "k", "v"], "gate_up": ["gate", "up"]}.items():

@@ -57,16 +57,12 @@ static bool add_weight(const struct checkpoint *checkpoint, struct weight_slice 
 bool fingerprint_weights(const struct model_config *config, const struct checkpoint *checkpoint,
                          uint64_t *fingerprint, struct error *error) {
   *fingerprint = checkpoint_dtype(checkpoint);
-  for (enum weight_role role = 0; role < WEIGHT_ROLE_COUNT; role++) {
-    struct weight_shape shape = weight_shape(config, role);
-    struct weight_slice slice = {role, 0, {shape.rows / 2, 1}, {0, shape.columns}, 0};
-    if (shape.dimension_count == 1) slice.rows = (struct range){0, shape.rows};
-    for (; slice.layer < config->layer_count; slice.layer++) {
-      int count = weight_count(config, role, slice.layer);
-      if (!count) continue;
-      slice.expert = slice.layer % count;
+  for (enum weight_role role = 0; role < WEIGHT_ROLE_COUNT; role++)
+    for (int layer = 0; layer < config->layer_count; layer++) {
+      if (!weight_count(config, role, layer)) continue;
+      int row = weight_shape(config, role).rows / 2;
+      struct weight_slice slice = weight_sample(config, checkpoint, role, layer, row);
       if (!add_weight(checkpoint, slice, fingerprint, error)) return false;
     }
-  }
   return true;
 }

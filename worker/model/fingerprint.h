@@ -6,6 +6,7 @@
 // Of the settings that the forward pass uses.
 uint64_t fingerprint_config(const struct model_config *config);
 
-// Of each matrix's middle row, and of every vector. Reading all would take as long as loading.
+// Of every vector, and a sample from each matrix's middle. Reading all would take as long as
+// loading.
 bool fingerprint_weights(const struct model_config *config, const struct checkpoint *checkpoint,
                          uint64_t *fingerprint, struct error *error);

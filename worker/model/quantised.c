@@ -31,6 +31,7 @@ static const struct {
     {"weight_shape", PART_UNUSED, IN(COMPRESSED)},
     {"weight_zero_point", PART_UNUSED, IN(FP8)},
     {"input_scale", PART_UNUSED, IN(FP8) | IN(COMPRESSED)},
+    {"activation_scale", PART_UNUSED, IN(FP8)},
     {"input_scale_ub", PART_UNUSED, IN(FP8)},
     {"input_zero_point", PART_UNUSED, IN(FP8) | IN(COMPRESSED)},
     {"output_scale", PART_UNUSED, IN(FP8) | IN(COMPRESSED)},

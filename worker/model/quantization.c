@@ -126,10 +126,13 @@ static void read_compressed_weights(struct settings weights, const char *format,
 }
 
 static void read_compressed(struct settings section, struct quantization *quantization) {
-  static const char *const CHANGES[] = {"transform_config", "sparsity_config"};
-  for (size_t i = 0; i < COUNT_OF(CHANGES); i++)
-    if (json_object_size(settings_get(section, CHANGES[i])))
-      settings_refuse(section, "%s is not supported; %s", CHANGES[i], REMEDY);
+  if (json_object_size(settings_get(section, "transform_config")))
+    settings_refuse(section, "transform_config is not supported; %s", REMEDY);
+  // A dense one only reports how many weights are zero.
+  struct settings sparsity = settings_section(section, "sparsity_config");
+  if (json_object_size(sparsity.object) && !is(settings_text(sparsity, "format", ""), "dense"))
+    settings_refuse(section, "a sparsity_config whose format is not dense is not supported; %s",
+                    REMEDY);
 
   quantization->dialect = DIALECT_FP8; // If no group has weights, for the KV cache's scales.
   struct settings groups = settings_section(section, "config_groups");

@@ -118,13 +118,11 @@ static bool check_slice(const struct checkpoint *checkpoint, struct weight_slice
 
 bool successor_check_finite(const struct model_config *config, const struct checkpoint *checkpoint,
                             struct error *error) {
-  for (enum weight_role role = 0; role < WEIGHT_ROLE_COUNT; role++) {
-    struct weight_shape shape = weight_shape(config, role);
-    struct range rows = {0, shape.dimension_count == 1 ? shape.rows : 1};
+  for (enum weight_role role = 0; role < WEIGHT_ROLE_COUNT; role++)
     for (int layer = 0; layer < config->layer_count; layer++) {
-      struct weight_slice slice = {role, layer, rows, {0, shape.columns}, 0};
-      if (weight_count(config, role, layer) && !check_slice(checkpoint, slice, error)) return false;
+      if (!weight_count(config, role, layer)) continue;
+      struct weight_slice slice = weight_sample(config, checkpoint, role, layer, 0);
+      if (!check_slice(checkpoint, slice, error)) return false;
     }
-  }
   return true;
 }

@@ -11,6 +11,6 @@ bool successor_check_generation(const struct generation_settings *served,
                                 const struct generation_settings *next, struct error *error);
 
 // Refuses what a training run leaves once it has diverged. That spreads through whole tensors, so
-// this reads only the vectors, and a row of each matrix.
+// this reads only the vectors, and a sample of each matrix.
 bool successor_check_finite(const struct model_config *config, const struct checkpoint *checkpoint,
                             struct error *error);

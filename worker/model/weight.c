@@ -1,5 +1,7 @@
 #include "worker/model/weight.h"
 
+enum { PATCH_ROWS = 32, PATCH_COLUMNS = 128 };
+
 static struct weight_shape matrix(int rows, int columns) {
   return (struct weight_shape){2, rows, columns};
 }
@@ -57,4 +59,19 @@ int weight_count(const struct model_config *config, enum weight_role role, int l
   if (!weight_is_per_layer(role)) return layer == 0;
   if (role >= WEIGHT_GATE && config->mixture.in_layer[layer] != (role >= WEIGHT_ROUTER)) return 0;
   return weight_is_per_expert(role) ? config->mixture.expert_count : 1;
+}
+
+struct weight_slice weight_sample(const struct model_config *config,
+                                  const struct checkpoint *checkpoint, enum weight_role role,
+                                  int layer, int row) {
+  struct weight_shape shape = weight_shape(config, role);
+  int expert = weight_is_per_expert(role) ? layer % config->mixture.expert_count : 0;
+  struct weight_slice slice = {role, layer, {row, 1}, {0, shape.columns}, expert};
+  if (shape.dimension_count == 1) {
+    slice.rows = (struct range){0, shape.rows};
+  } else if (checkpoint_may_transpose(checkpoint, role, layer)) {
+    slice.rows.count = MIN(PATCH_ROWS, shape.rows - row);
+    slice.columns.count = MIN(PATCH_COLUMNS, shape.columns);
+  }
+  return slice;
 }

@@ -27,3 +27,10 @@ struct weight_shape weight_shape(const struct model_config *config, enum weight_
 // How many such weights a layer has: none, one, or one for each expert. Those outside the layers
 // count as the first layer's.
 int weight_count(const struct model_config *config, enum weight_role role, int layer);
+
+// A part of a weight that is cheap to read: all of a vector, and of a matrix the row `row`, or a
+// patch from there on where that row would take a read for each value. The layer must have the
+// weight.
+struct weight_slice weight_sample(const struct model_config *config,
+                                  const struct checkpoint *checkpoint, enum weight_role role,
+                                  int layer, int row);

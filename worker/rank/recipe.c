@@ -169,12 +169,9 @@ static void place_layer(struct layout *layout, struct layer_weights *layer) {
   bool first = shard->rank == 0;
   struct range q = scaled(shard->heads, config->head_size);
   struct range kv = scaled(shard->kv_heads, config->head_size);
-  struct stack qkv = {
-      3, {WEIGHT_QUERY, WEIGHT_KEY, WEIGHT_VALUE}, {q, kv, kv}, .interleaved = false};
-  struct stack qkv_bias = {3,
-                           {WEIGHT_QUERY_BIAS, WEIGHT_KEY_BIAS, WEIGHT_VALUE_BIAS},
-                           {q, kv, kv},
-                           .interleaved = false};
+  struct stack qkv = {3, {WEIGHT_QUERY, WEIGHT_KEY, WEIGHT_VALUE}, .rows = {q, kv, kv}};
+  struct stack qkv_bias = {
+      3, {WEIGHT_QUERY_BIAS, WEIGHT_KEY_BIAS, WEIGHT_VALUE_BIAS}, .rows = {q, kv, kv}};
 
   layer->qkv.norm = place_whole(layout, true, WEIGHT_ATTENTION_NORM, hidden);
   layer->qkv.weight = place_rows(layout, qkv);
