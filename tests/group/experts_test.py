@@ -1,6 +1,7 @@
 """Mixtures of experts in each format, and through reloads, adapters, plans and benchmarks."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from tests.support.lora import make_factors, merge, write_lora
 from tests.support.program import Group, error_line, lockstep, prompt_logprobs, public_data
 from tests.support.quantised import write_quantised
 from tests.support.reference import Reference
-from tests.support.reloads import answer, train
+from tests.support.reloads import QUESTIONS, answer, answers, train
 
 PROMPT = random_prompt(24)
 EXPERTS = "model.layers.1.mlp.experts."
@@ -53,6 +54,12 @@ def test_rounding_depends_on_neither_the_ranks_nor_the_stored_form(tmp_path):
     alone = score(model, 1)
     assert score(stacked, 3) == pytest.approx(alone, abs=2e-4)
     assert 0.01 < np.abs(alone - Reference(model).score(PROMPT)).mean() < 1
+
+
+def test_a_token_does_not_depend_on_the_others_that_share_its_experts(tmp_path):
+    with Group(write_checkpoint(tmp_path, **MIXTURE), tp=2) as group, ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(lambda question: answer(group.client, question), QUESTIONS))
+        assert together == answers(group.client)
 
 
 def test_packed_experts_are_reloaded_without_loss(tmp_path):

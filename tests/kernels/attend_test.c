@@ -112,7 +112,7 @@ static void check_embed(struct twins *twins, struct scene *scene, struct buffer 
     batch->rotations = rotations.on[side];
     batch->page_tables = page_tables.on[side];
     batch->sampled_ids = sampled_ids.on[side];
-    struct embedding op = {{table.on[side], VOCAB, HIDDEN},
+    struct embedding op = {{.values = table.on[side], .rows = VOCAB, .columns = HIDDEN},
                            frequencies.on[side],
                            1.1F,
                            scene->op.head_size,
