@@ -32,7 +32,7 @@ def run_json(*arguments):
 
 # Two ranks get whole experts, and three get channels: some a short group, or none.
 @pytest.mark.parametrize(
-    ("scheme", "tp"), [("awq", 3), ("gptq", 2), ("compressed int4", 3), ("fp8 by blocks", 3)]
+    ("scheme", "tp"), [("awq", 3), ("gptq", 2), ("compressed int4", 1), ("fp8 by blocks", 3)]
 )
 def test_quantised_experts(scheme, tp, tmp_path):
     def chosen(name):

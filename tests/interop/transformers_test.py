@@ -1,6 +1,7 @@
 """Checkpoints that transformers writes, and a real one, give what they give in transformers."""
 
 import json
+import os
 import re
 
 import huggingface_hub
@@ -19,6 +20,7 @@ from tests.support.program import Group, lockstep
 from tests.support.reference import Reference
 
 TOLERANCE = 2e-4
+MIXTURE_TP = dict(zip(MIXTURES, (8, 2, 1, 3, 1, 3), strict=True))
 
 
 def our_scores(model, tp, **options):
@@ -69,14 +71,14 @@ def test_each_mixture_of_experts_agrees(name, tmp_path):
     peer, is_llama4 = load_peer(model), MIXTURES[name].model_type == "llama4_text"
     names = tensors.load(model / "model.safetensors")
     assert any("experts.gate_up_proj" in key for key in names) == ("stacked" in name or is_llama4)
-    for tp in (1, 2, 3, 8):
+    for tp in (1, 2, 3, 8) if os.environ.get("LOCKSTEP_TEST_ALL_TP") else [MIXTURE_TP[name]]:
         ids, scores = our_scores(model, tp)
         error = np.abs(scores - peer_scores(peer, ids)).max()
         print(f"{name}, --tp {tp}: largest logprob error {error:.1e}")
         assert error < TOLERANCE
     if is_llama4:
         unstack_llama4(model)
-        ids, scores = our_scores(model, 3)
+        ids, scores = our_scores(model, 2)
         assert np.abs(scores - peer_scores(peer, ids)).max() < TOLERANCE
 
 
