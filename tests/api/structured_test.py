@@ -149,6 +149,8 @@ def test_responses_and_messages(group):
     schema = {"type": "json_schema", "schema": ORDER}
     [item] = post(group, "/v1/responses", input="Hello", text={"format": schema})["output"]
     check_instance(ORDER, item["content"][0]["text"])
+    [item] = post(group, "/v1/responses", input="Hello", **schema_request({"const": 1}))["output"]
+    assert item["content"][0]["text"] == "1"
     tools = [{"type": "function", "name": "order", "parameters": ORDER}]
     fields = {
         "input": "Hello",

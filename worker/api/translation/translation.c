@@ -14,10 +14,7 @@ json_t *translation_string(const json_t *object, const char *name, struct error 
 }
 
 void translation_set(json_t *object, const char *name, json_t *value) {
-  if (value)
-    json_object_set(object, name, value);
-  else
-    json_object_del(object, name);
+  if (value) json_object_set(object, name, value);
 }
 
 static bool add_tool(json_t *tools, const json_t *tool, const char *type, const char *schema_name,

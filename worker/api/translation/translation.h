@@ -7,7 +7,7 @@
 // A member that must be a string. Returns NULL on error.
 json_t *translation_string(const json_t *object, const char *name, struct error *error);
 
-// Sets a member to a borrowed value, or with NULL removes it.
+// Sets a member to a borrowed value. With NULL, what was sent under the chat's own name stays.
 void translation_set(json_t *object, const char *name, json_t *value);
 
 // Replaces each of the `tools` of `body` with OpenAI's form, in a new list. The tools have
