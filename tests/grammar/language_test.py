@@ -70,6 +70,8 @@ PATTERNS = [
     *["", "a", "a|b1", "^a|b$", "(a|ab)*1?", "a{2}", "a{2,}", "[ab]{1,3}?", "(a*)*b", "(?:a|){2}1"],
     *[r"\d\D", r"\w+\s", r"[^\W1]", r"[a\-.]+", r"\.", ".{2}", r"\x61\u00e9", "é+", "a{", "[a-]"],
     *["^(?!ab)(?=.*1).*$", "^(?!^a*$)[ab]*$", "(?P<n>a)b", "[ab1]{3,9}"],
+    *["(^a$)|(^b1)", "(^|a)b(1|$)", "a(?=b).", "(?!^a).b", "^a(b(?!1)|(?=.1))?.", "$^|1$$"],
+    r"^(?!^[-+.]*$)[+-]?0*(?:\d{0,1}|(?=[\d.]{1,2}0*$)\d{0,1}\.\d{0,2}0*$)",  # Pydantic's Decimal.
 ]
 
 
@@ -94,6 +96,21 @@ def test_counts_of_items_and_characters_are_exact(least, most, driver):
     ]:
         expected = [spell(n) for n in counts if least <= n <= most]
         assert accepted(driver, schema, [spell(n) for n in counts]) == expected
+
+
+def test_an_escape_counts_as_one_character(driver):
+    texts = [each * n for each in ['"', "\\", "\n", '\t"a', "\b\f\r"] for n in (1, 2, 3, 5, 9, 10)]
+    for pattern in ["", "^.*$", r"^[^\\\t]*$"]:
+        schema = STRING | {"minLength": 5, "maxLength": 9, "pattern": pattern}
+        fits = re.compile(pattern.replace("$", r"\Z").replace(".", r"[^\n\r]")).match
+        expected = [json.dumps(text) for text in texts if 5 <= len(text) <= 9 and fits(text)]
+        others = [r'"abcde\"', r'"abcde\x"', '"abcde\U00080000"', '"abcde\n"']
+        assert accepted(driver, schema, [*map(json.dumps, texts), *others]) == expected
+
+
+def test_a_schema_beside_json_object_is_enforced(driver):
+    request = {"response_format": {"type": "json_object", "schema": record(a=INTEGER)}}
+    assert driver.ask_one(request, texts=['{"a": 1}', "{}"])["accepted"] == [True, False]
 
 
 def test_dates_are_those_of_the_calendar(driver):
@@ -124,6 +141,9 @@ def test_dates_are_those_of_the_calendar(driver):
             ['"\t"', '"\x04"', r'"\ud83d"', r'"\u0000"', r'"\x"', '"<s>"'],
         ),
         (STRING | {"maxLength": 9}, ['"a"'], ['"\t"', '"\x01"']),
+        (STRING | {"format": "date", "pattern": "^2024"}, ['"2024-02-29"'], ['"2024-02-30"']),
+        (STRING | {"format": "uri", "pattern": "^https:"}, ['"https://a.b"'], ['"https:// "']),
+        (STRING | {"format": "time", "pattern": r"^\d\d:\d\d$"}, ['"12:30"'], ['"12:30:00Z"']),
         (PETS, ['{"kind": "cat"}', '{"kind": "dog", "bark": ""}'], ["{}", '{"lives": 9}']),
         (record(name=INTEGER), ['{"name": 1}'], ['{"name": 1, "other": 1}']),
         (
@@ -200,10 +220,10 @@ REFUSALS = [
     ({"maxLength": -1}, "maxLength at #:"),
     ({"properties": {"a": 1}}, "properties at #:"),
     (string_pattern(r"(a)\1"), "pattern at #/properties/a: Lockstep cannot enforce an escape"),
-    (string_pattern("a(?=b)"), "a lookahead"),
+    (string_pattern("(a(?=b))+"), "a repeated anchor or lookahead"),
     (string_pattern("(?<!a)b"), "a lookbehind"),
     (string_pattern("(?i)a"), "a flag"),
-    (string_pattern("(^a)"), "an anchor"),
+    (string_pattern("a?(^a)"), "an anchor"),
     (string_pattern("(a"), "an unclosed group"),
     (string_pattern("[a"), "an early end"),
     (INTEGER | {"minimum": 2, "maximum": 1}, "no value that fits"),
@@ -216,7 +236,7 @@ REFUSALS = [
     (string_pattern("a" * 2049), "limit of 2048"),
     ({"allOf": [{"minimum": i} for i in range(32)]}, "limit of 32"),
     ({"anyOf": [record(a=STRING, **{f"b{i}": {}}) for i in range(66)]}, "limit of 64 branches"),
-    (string_pattern("a.{30}$"), "grammar's size"),
+    (string_pattern("a.{30}$"), "pattern at #/properties/a: it is over the limit"),
     (string_pattern("^((a{1,99}){1,99}){1,99}b$"), "grammar's size"),
     (INTEGER | {"multipleOf": 2**31 - 1}, "grammar's size"),
     ({"items": {}, "minItems": 10**9}, "grammar's size"),

@@ -49,6 +49,14 @@ def test_masks_of_real_schemas_are_quick(folder):
     assert mask_us.mean() < 500
 
 
+def test_tokens_that_hold_escapes_are_counted(folder):
+    text = 'Say "hi".\nThe end.\n\n\tC:\\new\\"'
+    schemas = [{"maxLength": len(text) + more} for more in (0, -1)]
+    jobs = [{"request": schema_request(each), "texts": [json.dumps(text)]} for each in schemas]
+    answers = Driver(folder, VOCAB_SIZE, END_ID).ask(jobs)
+    assert [answer["accepted"] for answer in answers] == [[True], [False]]
+
+
 def await_step(client):
     steps = client.status().ranks[0].steps
     wait_until(lambda: client.status().ranks[0].steps > steps)

@@ -1,4 +1,6 @@
 RUNTIME_SOURCES = [
+    "aliases.c",
+    "aliases.h",
     "compiler.c",
     "matcher.c",
     "matcher.h",

@@ -111,7 +111,8 @@ static rule_t write_prose(struct rules *rules, enum call_format format, rule_t o
   rule_t text = rules_free_text(rules, "", OPENERS[format], opened);
   if (format != CALLS_LLAMA) return text;
   rule_t prose = rules_new(rules);
-  rules_add(rules, prose, "\"\" | [^\\u0000- {;<] @%d | \"<\" [a-zA-Z!?] @%d", text, text);
+  rules_add(rules, prose,
+            "\"\" | [^\\u0000- {;<\\U00080000-\\U000bffff] @%d | \"<\" [a-zA-Z!?] @%d", text, text);
   return prose;
 }
 

@@ -18,9 +18,10 @@ struct grammar_compiler {
   int vocab_size;
   struct reply_syntax syntax;
 
-  pthread_mutex_t start_lock; // These two are constant once they are made.
+  pthread_mutex_t start_lock; // These three are constant once they are made.
   struct xg_compiler *inner;
   struct token_ids special_markers;
+  struct aliases *aliases;
 
   pthread_mutex_t lock;              // Guards the cache.
   TAILQ_HEAD(entries, entry) cached; // The latest to be used is first.
@@ -33,6 +34,7 @@ struct grammar_compiler *grammar_compiler_create(const struct tokenizer *tokeniz
   *compiler = (struct grammar_compiler){.tokenizer = tokenizer,
                                         .vocab_size = vocab_size,
                                         .syntax = syntax,
+                                        .aliases = aliases_create(vocab_size + 1),
                                         .start_lock = PTHREAD_MUTEX_INITIALIZER,
                                         .lock = PTHREAD_MUTEX_INITIALIZER,
                                         .max_bytes = cache_bytes};
@@ -54,6 +56,7 @@ void grammar_compiler_free(struct grammar_compiler *compiler) {
   while (compiler->entry_count) drop_oldest(compiler);
   xg_compiler_free(compiler->inner);
   array_free(&compiler->special_markers);
+  aliases_release(compiler->aliases);
   free(compiler);
 }
 
@@ -62,7 +65,8 @@ static void spell_token(struct grammar_compiler *compiler, int32_t id, struct by
   size_t start = bytes->count;
   detokenizer_spell(compiler->tokenizer, id, false, bytes);
   if (bytes->count > start) {
-    if (memchr(bytes->items + start, *GRAMMAR_END, bytes->count - start)) bytes->count = start;
+    for (const char *reserved = GRAMMAR_END STAND_IN_LEAD; *reserved; reserved++)
+      if (memchr(bytes->items + start, *reserved, bytes->count - start)) bytes->count = start;
     return;
   }
   detokenizer_spell(compiler->tokenizer, id, true, bytes);
@@ -74,24 +78,34 @@ static void spell_token(struct grammar_compiler *compiler, int32_t id, struct by
 }
 
 static void read_vocabulary(struct grammar_compiler *compiler) {
-  struct bytes bytes = {0};
-  size_t *ends = NEW(size_t, compiler->vocab_size + 1);
+  struct bytes bytes = {0}, alias_bytes = {0};
+  struct ARRAY_OF(size_t) ends = {0}, alias_ends = {0};
   for (int32_t id = 0; id < compiler->vocab_size; id++) {
+    size_t start = bytes.count;
     spell_token(compiler, id, &bytes);
-    ends[id] = bytes.count;
+    array_push(&ends, bytes.count);
+    for (int is_in_escape = 0; bytes.count > start && is_in_escape <= 1; is_in_escape++)
+      if (aliases_add(compiler->aliases, id, bytes.items + start, bytes.count - start, is_in_escape,
+                      &alias_bytes))
+        array_push(&alias_ends, alias_bytes.count);
   }
   array_push(&bytes, *GRAMMAR_END);
-  ends[compiler->vocab_size] = bytes.count;
-  compiler->inner = xg_compiler_create(bytes.items, ends, (size_t)compiler->vocab_size + 1);
+  array_push(&ends, bytes.count);
+  for (size_t i = 0; i < alias_ends.count; i++)
+    array_push(&ends, bytes.count + alias_ends.items[i]);
+  array_append(&bytes, alias_bytes.items, alias_bytes.count);
+  compiler->inner = xg_compiler_create(bytes.items, ends.items, ends.count);
   array_free(&bytes);
-  free(ends);
+  array_free(&alias_bytes);
+  array_free(&ends);
+  array_free(&alias_ends);
 }
 
 // Takes over `compiled`.
 static struct grammar *wrap(const struct grammar_compiler *compiler,
                             const struct grammar_source *source, struct xg_grammar *compiled) {
   struct grammar *grammar = NEW(struct grammar, 1);
-  *grammar = (struct grammar){compiled, compiler->vocab_size,
+  *grammar = (struct grammar){compiled, compiler->vocab_size, compiler->aliases,
                               source->has_markers ? NULL : &compiler->special_markers};
   return grammar;
 }

@@ -4,6 +4,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "worker/grammar/source.h"
+
 enum { NONE = -1, STEPS_PER_RULE = 32, COST_PER_ALTERNATIVE = 1, COST_PER_LITERAL_BYTE = 1 };
 enum { COST_OF_FREE_TEXT = 2000 };
 
@@ -97,6 +99,7 @@ void rules_add(struct rules *rules, rule_t rule, const char *format, ...) {
   struct alternative alternative = {.rule = rule, .ebnf = print(format, arguments)};
   va_end(arguments);
   int32_t index = (int32_t)rules->alternatives.count;
+  alternative.awaited_count = strstr(alternative.ebnf, STAND_IN_LEAD) != NULL; // For ever.
   for (char *at = alternative.ebnf; (at = strchr(at, '@'));) {
     *at++ = 'r';
     rule_t used = (rule_t)strtol(at, NULL, 10);

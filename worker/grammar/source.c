@@ -46,7 +46,8 @@ static bool write_choices(struct rules *rules, const json_t *choices, rule_t ans
       return error_input(error, "item %zu must be a string with no U+0000 or U+0004", i);
     rules_add(rules, answer, "%s " END_LITERAL, rules_literal(rules, text, size));
   }
-  return schema_check_cost(rules, error);
+  return schema_check_cost(rules, error) &&
+         (rules_have_text(rules, answer) || error_input(error, "none of them can be written"));
 }
 
 // Adds the answers that are no calls, each with the end.

@@ -18,6 +18,13 @@ enum {
 // Every grammar ends with this byte, which stands for an end id, and has it nowhere else.
 #define GRAMMAR_END "\x04"
 
+// Where a string's characters are counted, JSON's escapes have stand-ins, from the first on. No
+// constrained text has a character with their lead byte; Unicode has assigned none of those.
+#define ESCAPED_CHARACTERS "\"\\\b\f\n\r\t"
+#define ESCAPE_LETTERS "\"\\bfnrt"
+#define STAND_IN_LEAD "\xf2"
+enum { FIRST_STAND_IN = 0x80000, LAST_STAND_IN = 0xbffff };
+
 struct grammar_source {
   struct bytes ebnf; // Empty if the text is free.
   bool has_markers;  // Of calls or of reasoning, which may be special tokens.

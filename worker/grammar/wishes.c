@@ -26,6 +26,9 @@ static bool read_response_format(struct wishes *wishes, const json_t *request,
   const json_t *format = member(request, field), *type = member(format, "type");
   if (!format || (json_is_object(format) && !json_object_size(format)) || is_text(type, "text"))
     return true;
+  const json_t *beside = member(format, "schema"); // Where llama.cpp's clients put it.
+  if (is_text(type, "json_object") && beside)
+    return wish_for(wishes, ANSWER_SCHEMA, beside, field, error);
   if (is_text(type, "json_object")) return wish_for(wishes, ANSWER_OBJECT, format, field, error);
   if (!is_text(type, "json_schema"))
     return error_input(error, "%s: its type must be text, json_object or json_schema", field);

@@ -4,6 +4,7 @@
 
 #include "worker/base/numbers.h"
 #include "worker/grammar/regular/regex.h"
+#include "worker/grammar/source.h"
 
 #define HEX "[0-9a-fA-F]"
 #define AFTER_VALUE "[,:}\\] \\n\\u0004]"
@@ -12,7 +13,7 @@
 enum { COST_OF_STATE = 4, COST_OF_LETTERS = 200, COST_OF_SPACE = 400, COST_OF_NON_ASCII = 200 };
 enum { COST_OF_COUNTING = 200, MANY_LETTERS = 20 };
 
-// A longer run is counted by the matcher, in one state. It can then have no escapes.
+// A longer run is counted by the matcher, in one state.
 enum { LONGEST_UNROLLED_RUN = 4 };
 
 static const struct {
@@ -94,7 +95,8 @@ static void write_any_string(struct rules *rules, rule_t rule) {
   };
   rule_t escape = rules_new(rules);
   for (size_t i = 0; i < COUNT_OF(ESCAPES); i++) rules_add(rules, escape, "%s", ESCAPES[i]);
-  rules_add(rules, rule, "[^\\u0000-\\u001f\"\\\\\\ud800-\\udfff] @%d", rule);
+  rules_add(rules, rule, "[^\\u0000-\\u001f\"\\\\\\ud800-\\udfff\\U00080000-\\U000bffff] @%d",
+            rule);
   rules_add(rules, rule, "\"\\\\\" @%d @%d", escape, rule);
   rules_add(rules, rule, "\"\\\"\"");
   rules->cost += COST_OF_LETTERS + COST_OF_NON_ASCII;
@@ -107,6 +109,17 @@ static rule_t rule_of(struct automaton *automaton, term_t term) {
   return rule;
 }
 
+// With the stand-ins for those characters of `set` that a JSON string must escape.
+static term_t countable_of(struct automaton *automaton, term_t set) {
+  struct terms *terms = &automaton->rules->terms;
+  term_t countable = term_and(terms, set, automaton->countable);
+  for (int i = 0; automaton->setting == SETTING_STRING && ESCAPE_LETTERS[i]; i++)
+    if (term_matches(terms, set, &ESCAPED_CHARACTERS[i], 1))
+      countable =
+          term_or(terms, countable, term_range(terms, FIRST_STAND_IN + i, FIRST_STAND_IN + i));
+  return countable;
+}
+
 // xgrammar counts only a negated class, and only before a character that is not in it.
 static bool write_counted(struct automaton *automaton, struct state state) {
   struct rules *rules = automaton->rules;
@@ -114,7 +127,7 @@ static bool write_counted(struct automaton *automaton, struct state state) {
   if (!term_is_run(&rules->terms, state.term, &run) ||
       (run.max == UNBOUNDED ? run.min : run.max) <= LONGEST_UNROLLED_RUN)
     return false;
-  struct edges edges = find_edges(&rules->terms, run.set, automaton->countable);
+  struct edges edges = find_edges(&rules->terms, countable_of(automaton, run.set), TERM_CHARACTER);
   struct bytes others = {0};
   int32_t next = 0;
   for (size_t i = 0; i < edges.count; next = edges.items[i++].last + 1)
@@ -155,12 +168,11 @@ static void write_plain_edges(struct automaton *automaton, struct state state) {
 }
 
 static void write_escaped_edges(struct automaton *automaton, struct state state) {
-  static const char CHARACTERS[] = "\"\\\b\f\n\r\t", LETTERS[] = "\"\\bfnrt";
-  for (size_t i = 0; CHARACTERS[i]; i++) {
+  for (size_t i = 0; ESCAPE_LETTERS[i]; i++) {
     int32_t last = LAST_CHARACTER;
-    term_t target = term_after(&automaton->rules->terms, state.term, CHARACTERS[i], &last);
+    term_t target = term_after(&automaton->rules->terms, state.term, ESCAPED_CHARACTERS[i], &last);
     if (target != TERM_NOTHING)
-      rules_add(automaton->rules, state.rule, "\"\\\\\\u%04x\" @%d", LETTERS[i],
+      rules_add(automaton->rules, state.rule, "\"\\\\\\u%04x\" @%d", ESCAPE_LETTERS[i],
                 rule_of(automaton, target));
   }
 }
@@ -181,7 +193,9 @@ static void write_state(struct automaton *automaton, struct state state) {
 
 static term_t alphabet_of(struct terms *terms, const char *class) {
   if (!class) return TERM_NOTHING;
-  return term_without(terms, regex_term(terms, class), term_range(terms, 0xd800, 0xdfff));
+  term_t unwritten = term_or(terms, term_range(terms, 0xd800, 0xdfff),
+                             term_range(terms, FIRST_STAND_IN, LAST_STAND_IN));
+  return term_without(terms, regex_term(terms, class), unwritten);
 }
 
 rule_t automaton_write(struct rules *rules, term_t term, enum setting setting) {

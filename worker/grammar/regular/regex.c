@@ -11,8 +11,15 @@ enum { MAX_GROUP_DEPTH = 32, NO_CHARACTER = -1 };
 struct reader {
   struct terms *terms;
   const char *start, *at, *end;
-  int depth;
+  int depth, assertion_count;
+  bool skims; // A group is read before what follows it, so its assertions mean nothing yet.
   const char *fault, *fault_at; // The first.
+};
+
+// What an anchor or a lookahead must know of its surroundings.
+struct context {
+  enum { AT_START, PAST_START, SOMEWHERE } place;
+  term_t tail; // All that follows, to the end of the text. The term that is read includes it.
 };
 
 // One character, or with NO_CHARACTER a set of them.
@@ -111,30 +118,43 @@ static term_t read_class(struct reader *reader) {
   return is_negated ? other_characters(reader, set) : set;
 }
 
-static term_t read_sequence(struct reader *reader);
+static term_t read_sequence(struct reader *reader, struct context context);
 
-static term_t read_group(struct reader *reader) {
-  if (sees(reader, "?=") || sees(reader, "?!"))
-    return fail(reader, "a lookahead that does not follow the first ^");
+static term_t read_branches(struct reader *reader, struct context context) {
+  term_t term = TERM_NOTHING;
+  do term = term_or(reader->terms, term, read_sequence(reader, context));
+  while (accept_text(reader, "|"));
+  return term;
+}
+
+static term_t read_to_close(struct reader *reader, struct context context) {
+  if (++reader->depth > MAX_GROUP_DEPTH) return fail(reader, "groups that nest over 32 deep");
+  term_t term = read_branches(reader, context);
+  reader->depth--;
+  return accept_text(reader, ")") ? term : fail(reader, "an unclosed group");
+}
+
+static term_t read_group(struct reader *reader, struct context context) {
   if (sees(reader, "?<=") || sees(reader, "?<!")) return fail(reader, "a lookbehind");
   if (accept_text(reader, "?<") || accept_text(reader, "?P<"))
     while (!reader->fault && take_character(reader) != '>') continue;
   else if (!accept_text(reader, "?:") && sees(reader, "?"))
     return fail(reader, "a flag");
-  if (++reader->depth > MAX_GROUP_DEPTH) return fail(reader, "groups that nest over 32 deep");
-  term_t term = TERM_NOTHING;
-  do term = term_or(reader->terms, term, read_sequence(reader));
-  while (accept_text(reader, "|"));
-  reader->depth--;
-  if (sees(reader, "$")) return fail(reader, "an anchor inside a group");
-  return accept_text(reader, ")") ? term : fail(reader, "an unclosed group");
+  return read_to_close(reader, context);
+}
+
+static term_t skim_group(struct reader *reader) {
+  bool skimmed = reader->skims;
+  reader->skims = true;
+  term_t term = read_group(reader, (struct context){SOMEWHERE, TERM_EMPTY});
+  reader->skims = skimmed;
+  return term;
 }
 
 static term_t read_atom(struct reader *reader) {
-  if (accept_text(reader, "(")) return read_group(reader);
+  if (accept_text(reader, "(")) return skim_group(reader);
   if (accept_text(reader, "[")) return read_class(reader);
   if (accept_text(reader, ".")) return regex_term(reader->terms, "[^\\n\\r\\u2028\\u2029]");
-  if (sees(reader, "^")) return fail(reader, "an anchor that is not at the start");
   if (sees(reader, "*") || sees(reader, "+") || sees(reader, "?"))
     return fail(reader, "a quantifier with nothing to repeat");
   return read_member(reader, false).set;
@@ -168,46 +188,66 @@ static bool take_quantifier(struct reader *reader, int32_t *min, int32_t *max) {
   return false;
 }
 
-static term_t read_sequence(struct reader *reader) {
-  if (sees_branch_end(reader) || sees(reader, "$")) return TERM_EMPTY;
-  term_t piece = read_atom(reader);
-  int32_t min, max;
-  if (take_quantifier(reader, &min, &max)) {
-    piece = term_repeat(reader->terms, piece, min, max);
-    accept_text(reader, "?"); // A lazy one matches the same texts.
-    if (take_quantifier(reader, &min, &max)) return fail(reader, "two quantifiers in a row");
+// What the text must be from here on, for an anchor or a lookahead to hold.
+static term_t read_assertion(struct reader *reader, struct context context) {
+  reader->assertion_count++;
+  if (accept_text(reader, "$")) return TERM_EMPTY;
+  if (accept_text(reader, "^")) {
+    if (context.place == SOMEWHERE && !reader->skims)
+      return fail(reader, "an anchor that is not at the start");
+    return context.place == AT_START ? TERM_ANYTHING : TERM_NOTHING;
   }
-  return term_then(reader->terms, piece, read_sequence(reader));
+  bool is_negated = accept_text(reader, "(?!") || !accept_text(reader, "(?=");
+  term_t ahead = read_to_close(reader, (struct context){context.place, TERM_ANYTHING});
+  return is_negated ? term_not(reader->terms, ahead) : ahead;
 }
 
-static term_t read_anchored(struct reader *reader, term_t before, term_t after);
-
-// At the start of the text, these are conditions on all of it.
-static term_t read_lookaheads(struct reader *reader) {
-  term_t term = TERM_ANYTHING;
-  for (bool is_negated; (is_negated = accept_text(reader, "(?!")) || accept_text(reader, "(?=");) {
-    if (++reader->depth > MAX_GROUP_DEPTH) return fail(reader, "groups that nest over 32 deep");
-    term_t ahead = read_anchored(reader, TERM_EMPTY, TERM_ANYTHING);
-    reader->depth--;
-    if (!accept_text(reader, ")")) return fail(reader, "an unclosed group");
-    term = term_and(reader->terms, term, is_negated ? term_not(reader->terms, ahead) : ahead);
-  }
+// The group that opens at `start` has assertions, and by now its tail is known.
+static term_t reread_group(struct reader *reader, const char *start, struct context context) {
+  const char *next = reader->at;
+  reader->at = start + 1;
+  term_t term = read_group(reader, context);
+  if (!reader->fault) reader->at = next;
   return term;
 }
 
-// Branches, each between `before` and `after` where it has no anchor.
-static term_t read_anchored(struct reader *reader, term_t before, term_t after) {
+static term_t read_sequence(struct reader *reader, struct context context) {
   struct terms *terms = reader->terms;
-  term_t term = TERM_NOTHING;
-  do {
-    term_t start = accept_text(reader, "^") ? TERM_EMPTY : before;
-    term_t ahead = start == TERM_EMPTY ? read_lookaheads(reader) : TERM_ANYTHING;
-    term_t branch = term_then(terms, start, read_sequence(reader));
-    if (!accept_text(reader, "$")) branch = term_then(terms, branch, after);
-    if (!sees_branch_end(reader)) return fail(reader, "an anchor that is not at the end");
-    term = term_or(terms, term, term_and(terms, ahead, branch));
-  } while (accept_text(reader, "|"));
-  return term;
+  int32_t min, max;
+  if (sees_branch_end(reader)) return context.tail;
+  if (sees(reader, "^") || sees(reader, "$") || sees(reader, "(?=") || sees(reader, "(?!")) {
+    term_t condition = read_assertion(reader, context);
+    if (take_quantifier(reader, &min, &max)) return fail(reader, "a repeated anchor or lookahead");
+    return term_and(terms, condition, read_sequence(reader, context));
+  }
+  const char *start = reader->at;
+  int earlier_assertions = reader->assertion_count;
+  term_t piece = read_atom(reader);
+  bool asserts = reader->assertion_count > earlier_assertions;
+  if (take_quantifier(reader, &min, &max)) {
+    accept_text(reader, "?"); // A lazy one matches the same texts.
+    if (take_quantifier(reader, &(int32_t){0}, &(int32_t){0}))
+      return fail(reader, "two quantifiers in a row");
+  } else {
+    min = max = 1;
+  }
+  if (asserts && max != 1) return fail(reader, "a repeated anchor or lookahead");
+  context.tail = read_sequence(reader, (struct context){SOMEWHERE, context.tail});
+  if (!asserts || reader->skims || reader->fault)
+    return term_then(terms, term_repeat(terms, piece, min, max), context.tail);
+  return term_or(terms, reread_group(reader, start, context), min ? TERM_NOTHING : context.tail);
+}
+
+static term_t read_anywhere(struct reader *reader) {
+  struct terms *terms = reader->terms;
+  term_t first = read_branches(reader, (struct context){AT_START, TERM_ANYTHING}), later = first;
+  if (reader->assertion_count && !reader->fault) {
+    reader->at = reader->start;
+    later = read_branches(reader, (struct context){PAST_START, TERM_ANYTHING});
+  }
+  term_t anywhere = term_then(terms, TERM_ANYTHING, later);
+  if (later == first) return anywhere;
+  return term_or(terms, first, term_then(terms, TERM_CHARACTER, anywhere));
 }
 
 bool regex_read(struct terms *terms, const char *pattern, size_t size, enum regex_scope scope,
@@ -215,8 +255,8 @@ bool regex_read(struct terms *terms, const char *pattern, size_t size, enum rege
   if (size > MAX_PATTERN_BYTES)
     return error_input(error, "%zu bytes are over the limit of %d", size, MAX_PATTERN_BYTES);
   struct reader reader = {.terms = terms, .start = pattern, .at = pattern, .end = pattern + size};
-  term_t around = scope == REGEX_WHOLE ? TERM_EMPTY : TERM_ANYTHING;
-  *term = read_anchored(&reader, around, around);
+  *term = scope == REGEX_WHOLE ? read_branches(&reader, (struct context){AT_START, TERM_EMPTY})
+                               : read_anywhere(&reader);
   if (reader.at < reader.end) fail(&reader, "an unopened group");
   return !reader.fault || error_input(error, "Lockstep cannot enforce %s, near byte %td",
                                       reader.fault, reader.fault_at - reader.start);

@@ -1,6 +1,7 @@
 #include "worker/grammar/schema/scalars.h"
 
 #include "worker/base/numbers.h"
+#include "worker/grammar/regular/automaton.h"
 #include "worker/grammar/regular/numerals.h"
 #include "worker/grammar/regular/regex.h"
 #include "worker/grammar/schema/formats.h"
@@ -15,18 +16,24 @@ static term_t match_pattern(struct document *document, const json_t *part) {
   return term;
 }
 
-// A pattern beside it is how Zod spells out what it means by a format, and then counts in its
-// place.
-static term_t match_format(struct document *document, const json_t *part, bool has_max_length) {
-  struct terms *terms = &document->rules->terms;
+// Narrows `patterned`, the texts of the part's pattern. Zod spells out by a pattern what it means
+// by a format, and its `time` has no zone: a pattern that leaves none of our texts counts alone.
+static term_t match_format(struct document *document, const json_t *part, term_t patterned,
+                           bool has_max_length) {
+  struct rules *rules = document->rules;
   const char *name = json_string_value(json_object_get(part, "format"));
   const struct format *format = name ? format_find(name) : NULL;
-  if (!format) return TERM_ANYTHING;
-  if (has_max_length && format->short_pattern) return regex_term(terms, format->short_pattern);
-  if (json_object_get(part, "pattern")) return TERM_ANYTHING;
-  if (format->pattern) return regex_term(terms, format->pattern);
-  document_refuse(document, part, "format", "Lockstep cannot enforce %s", name);
-  return TERM_NOTHING;
+  bool has_pattern = json_object_get(part, "pattern");
+  if (!format || (!format->pattern && has_pattern)) return patterned;
+  if (!format->pattern) {
+    document_refuse(document, part, "format", "Lockstep cannot enforce %s", name);
+    return TERM_NOTHING;
+  }
+  bool is_short = has_max_length && format->short_pattern;
+  term_t ours = regex_term(&rules->terms, is_short ? format->short_pattern : format->pattern);
+  term_t both = term_and(&rules->terms, patterned, ours);
+  if (is_short || !has_pattern) return both;
+  return rules_have_text(rules, automaton_write(rules, both, SETTING_STRING)) ? both : patterned;
 }
 
 static term_t match_strings(struct document *document, const struct shape *shape,
@@ -35,9 +42,9 @@ static term_t match_strings(struct document *document, const struct shape *shape
   struct counts length = shape_counts(shape, "minLength", "maxLength");
   term_t term = TERM_ANYTHING;
   for (size_t i = 0; i < shape->count; i++) {
-    term = term_and(terms, term, match_pattern(document, shape->parts[i]));
-    if (minds_formats)
-      term = term_and(terms, term, match_format(document, shape->parts[i], length.max < UNBOUNDED));
+    term_t own = match_pattern(document, shape->parts[i]);
+    if (minds_formats) own = match_format(document, shape->parts[i], own, length.max < UNBOUNDED);
+    term = term_and(terms, term, own);
   }
   return term_with_length(terms, term, length.min, length.max);
 }

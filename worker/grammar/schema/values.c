@@ -70,6 +70,22 @@ static rule_t write_bare_strings(struct writer *writer, const struct task *task,
   return rule;
 }
 
+// A pattern is to blame for the grammar's size if it has taken most of the budget.
+static void add_strings(struct writer *writer, const struct task *task) {
+  struct rules *rules = writer->rules;
+  bool had_room = rules->cost < RULES_MAX_COST / 2 && rules->terms.steps_left > RULES_MAX_STEPS / 2;
+  term_t strings = shape_strings(writer->document, &task->shape);
+  if (task->form.kind == FORM_IN_TAG)
+    rules_add(rules, task->rule, "@%d", write_bare_strings(writer, task, strings));
+  else
+    rules_add(rules, task->rule, "\"\\\"\" @%d", automaton_write(rules, strings, SETTING_STRING));
+  const json_t *part = shape_find(&task->shape, "pattern");
+  if (part && had_room && !rules_spend(rules, 0))
+    document_refuse(writer->document, part, "pattern",
+                    "it is over the limit on a grammar's size; try smaller counts, or no minLength "
+                    "and maxLength beside it");
+}
+
 void writer_add_scalars(struct writer *writer, const struct task *task) {
   struct rules *rules = writer->rules;
   struct listing listing = shape_listing(&task->shape);
@@ -86,10 +102,5 @@ void writer_add_scalars(struct writer *writer, const struct task *task) {
     term_t numerals = shape_numerals(writer->document, &task->shape);
     rules_add(rules, task->rule, "@%d%s", automaton_write(rules, numerals, SETTING_NUMBER), closer);
   }
-  if (!(types & TYPE_STRING)) return;
-  term_t strings = shape_strings(writer->document, &task->shape);
-  if (task->form.kind == FORM_IN_TAG)
-    rules_add(rules, task->rule, "@%d", write_bare_strings(writer, task, strings));
-  else
-    rules_add(rules, task->rule, "\"\\\"\" @%d", automaton_write(rules, strings, SETTING_STRING));
+  if (types & TYPE_STRING) add_strings(writer, task);
 }
