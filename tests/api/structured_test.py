@@ -89,6 +89,11 @@ def test_reasoning_comes_first_and_is_free(start, group):
     assert IDS["</think>"] in thought["token_ids"]
 
 
+def test_an_answer_keeps_a_marker_that_follows_its_first_space(group):
+    [choice] = choices(group, 1, guided_choice=[" <think>a"])
+    assert choice["message"]["content"] == " <think>a"
+
+
 def called_names(choice):
     calls = [call["function"] for call in choice["message"].get("tool_calls", [])]
     for call in calls:
@@ -143,6 +148,15 @@ def test_only_a_strict_tool_is_refused_for_its_schema(group):
 )
 def test_a_refusal_names_its_field(fields, param, group):
     assert refusal(group, CHAT, {"messages": HELLO, **fields})["param"] == param
+
+
+def test_a_bound_may_be_beyond_64_signed_bits(group):
+    schema = record(a={"type": "integer", "minimum": -9223372036854776000, "maximum": 2**64 - 1})
+    tools = [{"function": {"name": "f", "parameters": schema, "strict": True}}]
+    [choice] = choices(group, 1, tools=tools, tool_choice="required", parallel_tool_calls=False)
+    check_instance(schema, choice["message"]["tool_calls"][0]["function"]["arguments"])
+    chat = {"messages": HELLO, "tools": [json.dumps(tools[0])]}
+    assert group.client.run(request(None, chat=chat, max_tokens=1)).ids
 
 
 def test_responses_and_messages(group):

@@ -113,6 +113,17 @@ def test_a_schema_beside_json_object_is_enforced(driver):
     assert driver.ask_one(request, texts=['{"a": 1}', "{}"])["accepted"] == [True, False]
 
 
+def test_no_answer_passes_for_reasoning(driver):
+    allowed = ["a" * 19, "<think>a</think>\n" + "a" * 19]
+    texts = [*allowed, "<think>a</think>aaa", "<think></think>\n" + "a" * 18]
+    thinks = {"syntax": [0, 1, False], "texts": texts}
+    answer = driver.ask_one({"guided_regex": r"[\s\S]{19}"}, **thinks)
+    assert answer["accepted"] == [text in allowed for text in texts]
+    assert (
+        "item 1 starts with" in driver.ask_one({"guided_choice": ["a", "\nb"]}, **thinks)["error"]
+    )
+
+
 def test_dates_are_those_of_the_calendar(driver):
     days = list(itertools.product([1900, 2000, 2023, 2024], range(14), [0, 1, 28, 29, 30, 31, 32]))
 
@@ -144,6 +155,17 @@ def test_dates_are_those_of_the_calendar(driver):
         (STRING | {"format": "date", "pattern": "^2024"}, ['"2024-02-29"'], ['"2024-02-30"']),
         (STRING | {"format": "uri", "pattern": "^https:"}, ['"https://a.b"'], ['"https:// "']),
         (STRING | {"format": "time", "pattern": r"^\d\d:\d\d$"}, ['"12:30"'], ['"12:30:00Z"']),
+        (
+            {"type": "object", "patternProperties": {"^a+$": INTEGER}},
+            ["{}", '{"a": 1, "aa": 2}'],
+            ['{"a": ""}', '{"b": 1}'],
+        ),
+        (
+            record(a=INTEGER, b=INTEGER) | {"patternProperties": {"b": {"minimum": 2}}},
+            ['{"a": 1, "b": 2}'],
+            ['{"a": 1, "b": 1}'],
+        ),
+        (json.dumps(INTEGER | {"maximum": 2**64 - 1}), ["8" * 19], ["9" * 19]),
         (PETS, ['{"kind": "cat"}', '{"kind": "dog", "bark": ""}'], ["{}", '{"lives": 9}']),
         (record(name=INTEGER), ['{"name": 1}'], ['{"name": 1, "other": 1}']),
         (
@@ -201,7 +223,7 @@ REFUSALS = [
     (record(a={"uniqueItems": True}), "uniqueItems at #/properties/a: Lockstep cannot enforce"),
     ({"items": {"anyOf": [{}, {"not": INTEGER}]}}, "not at #/items/anyOf/1:"),
     ({"$ref": "#/$defs/a~1b", "$defs": {"a/b": {"if": {}}}}, "if at #/$defs/a~1b:"),
-    ({"patternProperties": {"a": {}}}, "patternProperties at #:"),
+    ({"patternProperties": {r"\b": {}}}, "patternProperties at #:"),
     ({"contains": {}}, "contains at #:"),
     ({"dependentRequired": {"a": ["b"]}}, "dependentRequired at #:"),
     ({"unevaluatedProperties": False}, "unevaluatedProperties at #:"),

@@ -34,6 +34,7 @@ def random_schema(rng, depth):
     }
     nesting = {
         "properties": lambda: {name: inner() for name in rng.sample(NAMES, rng.randint(1, 3))},
+        "patternProperties": lambda: {key: inner() for key in rng.sample(["a", "^b", "b$"], 2)},
         "$ref": one_of("#/$defs/shared"),
         **dict.fromkeys(["additionalProperties", "propertyNames", "items"], inner),
         **dict.fromkeys(["allOf", "anyOf", "oneOf", "prefixItems"], several),

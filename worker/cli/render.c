@@ -1,5 +1,6 @@
 // lockstep render
 #include "worker/base/file.h"
+#include "worker/base/json_bounds.h"
 #include "worker/base/numbers.h"
 #include "worker/chat/template.h"
 #include "worker/cli/commands.h"
@@ -24,7 +25,8 @@ static json_t *read_request(struct error *error) {
   json_t *request = NULL;
   json_error_t why;
   if (file_read_stream(stdin, MAX_INPUT_BYTES, &input, error) &&
-      !(request = json_loadb(input.count ? input.items : "", input.count, JSON_ALLOW_NUL, &why)))
+      !(request =
+            json_bounds_load(input.count ? input.items : "", input.count, JSON_ALLOW_NUL, &why)))
     error_input(error, "invalid JSON at line %d, column %d: %s", why.line, why.column, why.text);
   array_free(&input);
   if (json_is_object(request)) return request;

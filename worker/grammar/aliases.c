@@ -28,7 +28,7 @@ static bool respell(const char *text, size_t size, bool *is_in_escape, struct by
   const char *letters = ESCAPE_LETTERS;
   for (const char *at = text; at < text + size; at++) {
     if (*is_in_escape) {
-      const char *letter = memchr(letters, *at, strlen(letters));
+      const char *letter = *at ? strchr(letters, *at) : NULL;
       if (!letter) return false;
       array_push(spelling, (char)(FIRST_LETTER_BYTE + (letter - letters)));
     } else if (*at == '\\') {

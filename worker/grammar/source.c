@@ -1,5 +1,6 @@
 #include "worker/grammar/source.h"
 
+#include "worker/base/json_bounds.h"
 #include "worker/base/utf8.h"
 #include "worker/grammar/regular/automaton.h"
 #include "worker/grammar/regular/regex.h"
@@ -13,8 +14,8 @@ static bool write_schema(struct rules *rules, const json_t *schema, rule_t *rule
   if (json_string_length(schema) > MAX_SCHEMA_BYTES)
     return error_input(error, "the schema is over the limit of %d bytes", MAX_SCHEMA_BYTES);
   json_error_t why;
-  json_t *parsed = json_loadb(json_string_value(schema), json_string_length(schema),
-                              JSON_DECODE_ANY | JSON_ALLOW_NUL, &why);
+  json_t *parsed = json_bounds_load(json_string_value(schema), json_string_length(schema),
+                                    JSON_DECODE_ANY | JSON_ALLOW_NUL, &why);
   if (!parsed)
     return error_input(error, "invalid JSON at byte %d: %s", why.position, utf8_repair(why.text));
   bool is_written = schema_write(rules, parsed, SCHEMA_OF_VALUE, rule, error);
@@ -22,19 +23,34 @@ static bool write_schema(struct rules *rules, const json_t *schema, rule_t *rule
   return is_written;
 }
 
-static bool write_regex(struct rules *rules, const json_t *pattern, rule_t answer,
+static bool may_reason(struct reply_syntax syntax) {
+  return syntax.reasoning && !syntax.has_reasoned;
+}
+
+// The answers whose start the reply's parser would take for reasoning, or for the gap after that.
+static term_t misread_answers(struct terms *terms, struct reply_syntax syntax) {
+  if (!syntax.reasoning) return TERM_NOTHING;
+  const char *open = REASONING_MARKERS[syntax.reasoning].open;
+  term_t start = term_text(terms, open, strlen(open));
+  if (may_reason(syntax)) start = term_or(terms, start, term_text(terms, "\n", 1));
+  return term_then(terms, start, TERM_ANYTHING);
+}
+
+static bool write_regex(struct rules *rules, const json_t *pattern, term_t misread, rule_t answer,
                         struct error *error) {
   term_t term;
   if (!json_is_string(pattern)) return error_input(error, "it must be a string");
   if (!regex_read(&rules->terms, json_string_value(pattern), json_string_length(pattern),
                   REGEX_WHOLE, &term, error))
     return false;
-  rules_add(rules, answer, "@%d", automaton_write(rules, term, SETTING_REPLY));
+  rules_add(rules, answer, "@%d",
+            automaton_write(rules, term_without(&rules->terms, term, misread), SETTING_REPLY));
   return schema_check_cost(rules, error) &&
-         (rules_have_text(rules, answer) || error_input(error, "it matches no text"));
+         (rules_have_text(rules, answer) ||
+          error_input(error, "it matches no text that can be a reply"));
 }
 
-static bool write_choices(struct rules *rules, const json_t *choices, rule_t answer,
+static bool write_choices(struct rules *rules, const json_t *choices, term_t misread, rule_t answer,
                           struct error *error) {
   size_t count = json_array_size(choices);
   if (count == 0 || count > MAX_ENUM_VALUES)
@@ -44,6 +60,11 @@ static bool write_choices(struct rules *rules, const json_t *choices, rule_t ans
     size_t size = json_string_length(json_array_get(choices, i));
     if (!text || strcspn(text, GRAMMAR_END) < size)
       return error_input(error, "item %zu must be a string with no U+0000 or U+0004", i);
+    if (term_matches(&rules->terms, misread, text, size))
+      return error_input(error,
+                         "item %zu starts with a new line or a marker of reasoning, which this "
+                         "model's reply cannot",
+                         i);
     rules_add(rules, answer, "%s " END_LITERAL, rules_literal(rules, text, size));
   }
   return schema_check_cost(rules, error) &&
@@ -51,10 +72,13 @@ static bool write_choices(struct rules *rules, const json_t *choices, rule_t ans
 }
 
 // Adds the answers that are no calls, each with the end.
-static bool add_answers(struct rules *rules, const struct wishes *wishes, rule_t answer,
-                        struct error *error) {
-  if (wishes->answer == ANSWER_REGEX) return write_regex(rules, wishes->value, answer, error);
-  if (wishes->answer == ANSWER_CHOICE) return write_choices(rules, wishes->value, answer, error);
+static bool add_answers(struct rules *rules, const struct wishes *wishes,
+                        struct reply_syntax syntax, rule_t answer, struct error *error) {
+  term_t misread = misread_answers(&rules->terms, syntax);
+  if (wishes->answer == ANSWER_REGEX)
+    return write_regex(rules, wishes->value, misread, answer, error);
+  if (wishes->answer == ANSWER_CHOICE)
+    return write_choices(rules, wishes->value, misread, answer, error);
   rule_t json = RULE_NOTHING;
   bool is_written = wishes->answer == ANSWER_OBJECT
                         ? schema_write(rules, json_true(), SCHEMA_OF_OBJECT, &json, error)
@@ -72,10 +96,6 @@ static bool add_calls(struct rules *rules, const struct wishes *wishes, rule_t a
     rules_add(rules, answer, "@%d " END_LITERAL, written.calls);
   rules_add(rules, answer, "@%d " END_LITERAL, written.prose);
   return true;
-}
-
-static bool may_reason(struct reply_syntax syntax) {
-  return syntax.reasoning && !syntax.has_reasoned;
 }
 
 static rule_t put_reasoning_first(struct rules *rules, struct reply_syntax syntax, rule_t answer) {
@@ -96,8 +116,8 @@ static bool write_grammar(const struct wishes *wishes, struct reply_syntax synta
   rule_t answer = rules_new(&rules);
   bool is_written = !wishes->calling || add_calls(&rules, wishes, answer, error);
   if (is_written && wishes->answer && wishes->calling != CALLING_ALWAYS)
-    is_written =
-        add_answers(&rules, wishes, answer, error) || error_prefix(error, "%s", wishes->field);
+    is_written = add_answers(&rules, wishes, syntax, answer, error) ||
+                 error_prefix(error, "%s", wishes->field);
   rule_t reply = may_reason(syntax) ? put_reasoning_first(&rules, syntax, answer) : answer;
   is_written = is_written && (schema_check_cost(&rules, error) ||
                               error_prefix(error, "%s", wishes->answer ? wishes->field : "tools"));

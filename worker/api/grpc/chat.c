@@ -1,5 +1,6 @@
 // A Chat message as the JSON of a chat request. This is work for an intake job.
 #include "worker/api/grpc/inference.h"
+#include "worker/base/json_bounds.h"
 #include "worker/base/utf8.h"
 
 // What each may come to, in keys and values.
@@ -47,7 +48,7 @@ static json_t *parse(ProtobufCBinaryData text, struct json_quota *quota, struct 
   const char *start = text.len ? (const char *)text.data : "";
   if (!json_quota_take_text(quota, start, text.len, error)) return NULL;
   json_error_t why;
-  json_t *value = json_loadb(start, text.len, JSON_ALLOW_NUL, &why);
+  json_t *value = json_bounds_load(start, text.len, JSON_ALLOW_NUL, &why);
   if (!value)
     error_input(error, "invalid JSON at byte %d: %s", why.position, utf8_repair(why.text));
   return value;

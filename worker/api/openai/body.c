@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 
+#include "worker/base/json_bounds.h"
 #include "worker/base/numbers.h"
 
 // What jansson takes for each.
@@ -89,6 +90,7 @@ json_t *body_parse(struct bytes *text, size_t *parsed_bytes, struct error *error
   *parsed_bytes = text->count + survey.items * ITEM_BYTES + survey.containers * CONTAINER_BYTES;
   json_t *seed = survey.seed ? json_stringn(survey.seed, survey.seed_digits) : NULL;
   if (seed) memset(survey.seed + 1, ' ', survey.seed_digits - 1);
+  json_bounds_respell(text->items, text->count);
   json_t *body = load_object(text, error);
   if (body && seed) json_object_set(body, "seed", seed);
   json_decref(seed);

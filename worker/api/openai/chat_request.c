@@ -100,8 +100,10 @@ enum outcome openai_read_chat(const struct service *service, json_t *body, struc
       reply_syntax_for_prompt(service->reply_syntax, query->tools, text->items, text->count);
   if (reply_syntax_needs_special_tokens(query->syntax, service->tokenizer))
     query->params.text_kind = TEXT_WITH_SPECIAL_TOKENS;
-  return constraining_read(service, body, query->syntax, &query->params, error) ? OUTCOME_OK
-                                                                                : OUTCOME_INVALID;
+  if (!constraining_read(service, body, query->syntax, &query->params, error))
+    return OUTCOME_INVALID;
+  query->syntax.is_constrained = query->params.grammar.ebnf.count > 0;
+  return OUTCOME_OK;
 }
 
 enum outcome openai_tokenize_chat(const struct service *service, json_t *body,

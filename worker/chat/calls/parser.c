@@ -91,7 +91,9 @@ static bool read_opening(struct reply_parser *parser, struct slice *rest, bool i
   while (rest->size && is_space(*rest->start)) add_text(parser, slice_take(rest, 1), 1);
   const char *open = REASONING_MARKERS[parser->syntax.reasoning].open;
   if (!is_last && slice_may_become(*rest, open)) return false;
-  if (slice_accept(rest, open) || parser->syntax.starts_in_reasoning) {
+  bool has_answered =
+      parser->syntax.is_constrained && parser->text.count && !parser->syntax.starts_in_reasoning;
+  if ((!has_answered && slice_accept(rest, open)) || parser->syntax.starts_in_reasoning) {
     parser->text.count = 0;
     parser->skips_newlines = true;
     parser->phase = PHASE_REASONING;

@@ -32,6 +32,7 @@ struct reply_syntax {
   enum reasoning_format reasoning;
   bool starts_in_reasoning; // The prompt has opened it.
   bool has_reasoned;        // The prompt has closed it.
+  bool is_constrained;      // White space at its start then belongs to the answer.
 };
 
 // What a chat template's source shows of its model. A format that we do not read is NONE.

@@ -5,7 +5,9 @@
 
 #include "worker/grammar/regular/regex.h"
 
-#define INTEGER "0|-?[1-9]\\d{0,18}"
+// Within 64 signed bits, which is all that many readers take.
+#define MAGNITUDE "([1-9]\\d{0,17}|[1-8]\\d{18})"
+#define INTEGER "0|-?" MAGNITUDE
 
 void numeral_spell(const json_t *number, char text[NUMERAL_BYTES]) {
   double value = json_number_value(number);
@@ -23,7 +25,7 @@ term_t numerals_of_integers(struct terms *terms) {
 }
 
 term_t numerals_of_numbers(struct terms *terms) {
-  return regex_term(terms, "-?(0|[1-9]\\d{0,18})(\\.\\d{1,20})?([eE][+-]?\\d\\d?)?");
+  return regex_term(terms, "-?(0|" MAGNITUDE ")(\\.\\d{1,20})?([eE][+-]?\\d\\d?)?");
 }
 
 // A double tells all numbers of 15 digits apart.

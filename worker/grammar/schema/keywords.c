@@ -128,7 +128,7 @@ static const struct keyword {
     {"propertyNames", .check = a_schema},
     {"minProperties", .check = a_count},
     {"maxProperties", .check = a_count},
-    {"patternProperties", .check = only_empty},
+    {"patternProperties", .check = named_schemas},
 
     {"items", .check = one_or_more_schemas},
     {"prefixItems", .check = schemas},

@@ -41,10 +41,24 @@ static void gather_names(struct object *object) {
   }
 }
 
+static bool has_patterns(const struct shape *shape) {
+  return shape_find(shape, "patternProperties");
+}
+
+// Each other member fits the schemas of all patterns, so one that its name matches is enough.
+static void narrow_to_patterns(const struct object *object, struct shape *keys) {
+  const struct shape *shape = &object->task->shape;
+  for (size_t i = 0; i < shape->count; i++) {
+    json_t *patterns = json_object_get(shape->parts[i], "patternProperties");
+    const char *first = json_object_iter_key(json_object_iter(patterns));
+    if (first) writer_narrow(object->writer, keys, json_pack("{ss}", "pattern", first));
+  }
+}
+
 // Where a schema has properties and is silent on others, a reader expects none.
 static bool has_other_members(const struct object *object) {
   const struct shape *shape = &object->task->shape;
-  if (object->keys.count && json_object_size(object->names)) return false;
+  if ((object->keys.count || has_patterns(shape)) && json_object_size(object->names)) return false;
   if (!shape_find(shape, "additionalProperties") && shape_find(shape, "properties")) return false;
   struct shape other = shape_of_property(object->writer->document, shape, NULL);
   return shape_types(&other) != 0;
@@ -123,6 +137,7 @@ static void add_other_member(const struct object *object, rule_t rule, rule_t af
   } else {
     struct shape keys = object->keys;
     writer_narrow(writer, &keys, json_pack("{ss}", "type", "string"));
+    narrow_to_patterns(object, &keys);
     rules_add(rules, key, "@%d", writer_rule_of(writer, &keys, AS_JSON));
   }
   rules_add(rules, rule, "@%d \":\" @%d @%d @%d", key, writer->space, value, after);
@@ -158,7 +173,8 @@ static rule_t write_other_members(const struct object *object, int32_t room) {
   struct rules *rules = object->writer->rules;
   bool is_tags = object->task->form.kind == FORM_TAGS;
   if (!has_other_members(object) ||
-      (is_tags && (json_object_size(object->names) || object->keys.count)))
+      (is_tags && (json_object_size(object->names) || object->keys.count ||
+                   has_patterns(&object->task->shape))))
     return RULE_NOTHING;
   rule_t next = room == UNBOUNDED ? rules_new(rules) : RULE_NOTHING;
   if (room == UNBOUNDED) add_other_member(object, next, write_after(object, next, true));

@@ -97,9 +97,10 @@ struct sieve sieve_of(struct document *document, const struct shape *shape) {
 }
 
 static bool check_no_inner_keywords(struct document *document, const struct shape *shape) {
-  static const char *const INNER[] = {
-      "properties",    "required", "additionalProperties", "propertyNames", "minProperties",
-      "maxProperties", "items",    "prefixItems",          "minItems",      "maxItems"};
+  static const char *const INNER[] = {"properties",        "required",      "additionalProperties",
+                                      "patternProperties", "propertyNames", "minProperties",
+                                      "maxProperties",     "items",         "prefixItems",
+                                      "minItems",          "maxItems"};
   for (size_t i = 0; i < COUNT_OF(INNER); i++) {
     const json_t *part = shape_find(shape, INNER[i]);
     if (part)

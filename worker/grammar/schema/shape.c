@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "worker/base/numbers.h"
+#include "worker/grammar/regular/regex.h"
 
 enum { LOOKUP_STEPS = 4 };
 
@@ -124,13 +125,35 @@ bool shape_requires(struct document *document, const struct shape *shape, const 
   return false;
 }
 
+// Adds the schemas of the part's patternProperties that apply to `name`; to NULL, all do.
+static bool add_by_patterns(struct document *document, struct shape *property, const json_t *part,
+                            const char *name) {
+  struct terms *terms = &document->rules->terms;
+  bool has_added = false;
+  const char *pattern;
+  json_t *schema;
+  json_object_foreach(json_object_get(part, "patternProperties"), pattern, schema) {
+    term_t names;
+    struct error error;
+    if (!document_spend(document, strlen(pattern) + LOOKUP_STEPS)) break;
+    if (!regex_read(terms, pattern, strlen(pattern), REGEX_ANYWHERE, &names, &error))
+      return document_refuse(document, part, "patternProperties", "%s", error.message);
+    if (name && !term_matches(terms, names, name, strlen(name))) continue;
+    shape_add(document, property, schema);
+    has_added = true;
+  }
+  return has_added;
+}
+
 struct shape shape_of_property(struct document *document, const struct shape *shape,
                                const char *name) {
   struct shape property = {0};
   for (size_t i = 0; i < shape->count && document_spend(document, LOOKUP_STEPS); i++) {
     const json_t *part = shape->parts[i];
     const json_t *own = name ? json_object_get(json_object_get(part, "properties"), name) : NULL;
-    shape_add(document, &property, own ? own : json_object_get(part, "additionalProperties"));
+    shape_add(document, &property, own);
+    if (!add_by_patterns(document, &property, part, name) && !own)
+      shape_add(document, &property, json_object_get(part, "additionalProperties"));
   }
   return property;
 }
