@@ -3,15 +3,11 @@
 #include "worker/base/clock.h"
 #include "worker/rank/buffers.h"
 #include "worker/rank/footprint.h"
+#include "worker/rank/graphs.h"
 #include "worker/rank/tail.h"
 #include "worker/rank/watchdog.h"
 
 _Static_assert((int)STEPS_IN_FLIGHT <= (int)DEVICE_FENCES, "each step in flight needs a fence");
-
-struct bucket_graphs {
-  struct device_graph *by_tail[2]; // Whole steps, indexed by gathers_logits.
-  struct device_graph *body;       // For a step with masks, whose short tail is queued eagerly.
-};
 
 struct rank {
   struct rank_options options;
@@ -107,41 +103,6 @@ static void queue_step(const struct forward *forward, const struct forward_step 
   tail_queue(forward, step);
 }
 
-struct capture {
-  const struct forward *forward;
-  struct forward_step step;
-};
-
-static void queue_captured(void *context) {
-  const struct capture *capture = context;
-  queue_step(capture->forward, &capture->step);
-}
-
-static void queue_captured_body(void *context) {
-  const struct capture *capture = context;
-  forward_queue(capture->forward, &capture->step);
-}
-
-static void capture_bucket(struct rank *rank, int size) {
-  struct device *device = rank->forward.device;
-  struct step_plan padding = {.graph_size = size};
-  struct capture capture = {&rank->forward, {.batch = feeder_upload(&rank->feeder, &padding)}};
-  for (int tail = 0; tail < 2; tail++) {
-    // Libraries load kernels and open connections on first use, which a capture would not allow.
-    // One layer has all the shapes.
-    capture.step.gathers_logits = tail;
-    capture.step.layer_count = 1;
-    device->tunes_kernels = rank->options.tunes_kernels;
-    queue_captured(&capture);
-    device->tunes_kernels = false;
-    capture.step.layer_count = rank->forward.config.layer_count;
-    const char *dot_path = size == 1 && !tail ? rank->options.graph_dot_path : NULL;
-    rank->graphs[size].by_tail[tail] = device->capture(device, queue_captured, &capture, dot_path);
-  }
-  rank->graphs[size].body = device->capture(device, queue_captured_body, &capture, NULL);
-  device_synchronize(device);
-}
-
 // What libraries take for the largest step, they must have taken before the KV cache is sized.
 static void warm_up_full_step(struct rank *rank) {
   struct forward_step step = {
@@ -155,17 +116,13 @@ void *rank_scratch(const struct rank *rank) {
 }
 
 void rank_connect(struct rank *rank, struct collective *collective) {
-  const struct step_limits *limits = &rank->options.limits;
   struct forward *f = &rank->forward;
   f->collective = collective;
   rank->watchdog = watchdog_start(collective, rank->options.step_timeout_s);
   watchdog_feed(rank->watchdog, true);
   if (f->device->kind == DEVICE_CUDA) warm_up_full_step(rank);
-  if (rank->options.captures_graphs) {
-    rank->graphs = NEW(struct bucket_graphs, limits->slot_count + 1);
-    for (int size = 1; size <= limits->slot_count; size++)
-      if (step_bucket(limits, size) == size) capture_bucket(rank, size);
-  }
+  if (rank->options.captures_graphs)
+    rank->graphs = graphs_capture(f, &rank->feeder, &rank->options);
   f->device->copy(f->device, rank->readback, &(struct readback){0}, readback_bytes(0));
   watchdog_feed(rank->watchdog, false);
 }
