@@ -16,7 +16,7 @@ struct codes codes_new(struct format format, int rows, int columns) {
                         .columns = columns,
                         .group_count = group_count,
                         .values = NEW(uint8_t, (size_t)rows * columns),
-                        .scales = NEW(float, rows * (size_t)group_count),
+                        .scales = NEW(float, rows *(size_t)group_count),
                         .zeros = NEW(uint8_t, (size_t)rows * group_count)};
 }
 
