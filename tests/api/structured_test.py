@@ -131,6 +131,8 @@ def test_only_a_strict_tool_is_refused_for_its_schema(group):
     function["strict"] = True
     error = refusal(group, CHAT, fields)
     assert error["message"].startswith("tools[0]: uniqueItems at #/properties/set: ")
+    function["strict"] = "true"
+    assert refusal(group, CHAT, fields)["message"] == "tools[0]: strict must be true or false"
 
 
 @pytest.mark.parametrize(

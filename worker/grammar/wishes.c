@@ -72,6 +72,16 @@ static bool read_structured_outputs(struct wishes *wishes, const json_t *request
   return true;
 }
 
+// Taken for false, any other value would drop a guarantee in silence.
+static bool check_strict_flags(const json_t *tools, struct error *error) {
+  for (size_t i = 0; i < json_array_size(tools); i++) {
+    const json_t *strict = member(member(json_array_get(tools, i), "function"), "strict");
+    if (strict && !json_is_boolean(strict))
+      return error_input(error, "tools[%zu]: strict must be true or false", i);
+  }
+  return true;
+}
+
 static bool has_strict_tool(const json_t *tools) {
   for (size_t i = 0; i < json_array_size(tools); i++)
     if (tool_is_strict(json_array_get(tools, i))) return true;
@@ -83,6 +93,7 @@ static bool read_tool_choice(struct wishes *wishes, const json_t *request, enum 
   const json_t *choice = member(request, "tool_choice"), *tools = member(request, "tools");
   const char *name = json_string_value(member(member(choice, "function"), "name"));
   if (is_text(choice, "none")) return true;
+  if (!check_strict_flags(tools, error)) return false;
   wishes->calls = (struct call_wishes){
       .format = format,
       .tools = tools,

@@ -23,7 +23,7 @@ static bool add_tool(json_t *tools, const json_t *tool, const char *type, const 
     return error_input(error, "type: Lockstep runs no tools of its own; it must be \"%s\"", type);
   json_t *name = translation_string(tool, "name", error), *schema = NULL;
   if (!name || !field_object(tool, schema_name, &schema, error)) return false;
-  json_t *strict = json_is_true(field_get(tool, "strict")) ? json_true() : NULL;
+  json_t *strict = json_is_false(field_get(tool, "strict")) ? NULL : field_get(tool, "strict");
   json_array_append_new(tools,
                         json_pack("{ss s{sO sO* sO* sO*}}", "type", "function", "function", "name",
                                   name, "description", field_get(tool, "description"), "parameters",
