@@ -8,14 +8,19 @@
 #include "worker/model/adapter.h"
 #include "worker/model/fingerprint.h"
 
+bool group_fit_config(const struct group_options *options, struct model_config *config,
+                      struct error *error) {
+  model_config_fit_context(config, options->max_context);
+  return quantization_ask(&config->quantization, group_options_rounding(options), error);
+}
+
 static bool load_config(const struct group_options *options, const struct model_sources *sources,
                         struct model_config *config, struct error *error) {
   // After QLoRA, the base that an adapter names is in a format that only trainers read.
   if (!model_config_load(sources->base, config, error))
     return sources->adapter &&
            error_prefix(error, "the adapter's base (to change it, give --model and --adapter)");
-  model_config_fit_context(config, options->max_context);
-  return quantization_ask(&config->quantization, group_options_rounding(options), error) &&
+  return group_fit_config(options, config, error) &&
          shard_check(config, MAX(options->rank_count, options->shard_of), error);
 }
 

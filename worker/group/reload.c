@@ -7,6 +7,7 @@
 #include "worker/base/deadline.h"
 #include "worker/base/file.h"
 #include "worker/base/log.h"
+#include "worker/group/model.h"
 #include "worker/group/reload_files.h"
 #include "worker/group/reload_text.h"
 #include "worker/model/adapter.h"
@@ -63,9 +64,7 @@ static bool find_files(const struct group *group, const char *path, struct succe
 static bool open_checkpoint(const struct group_options *options, struct successor *next,
                             struct error *error) {
   struct model_config *config = &next->config;
-  if (!model_config_load(next->base, config, error)) return false;
-  model_config_fit_context(config, options->max_context);
-  if (!quantization_ask(&config->quantization, group_options_rounding(options), error))
+  if (!model_config_load(next->base, config, error) || !group_fit_config(options, config, error))
     return false;
   next->checkpoint = checkpoint_open(next->base, config, error);
   return next->checkpoint && (!next->files.is_adapter ||
