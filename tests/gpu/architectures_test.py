@@ -1,13 +1,9 @@
 """Each kind of checkpoint gets the reference's logprobs on the GPU, as closely as bf16 allows."""
 
-import numpy as np
 import pytest
 
 from tests.support.architectures import CASES
-from tests.support.checkpoint import random_prompt, write_checkpoint
-from tests.support.client import values
-from tests.support.reference import Reference, root_mean_square
-from tests.support.tensors import round_to_bf16
+from tests.support.checkpoint import write_checkpoint
 
 # Those that the GPU treats in a way of their own. Heads of size 64 take the tuned path.
 GPU_CASES = {
@@ -21,17 +17,8 @@ GPU_CASES = {
 
 
 @pytest.mark.parametrize("case", GPU_CASES)
-def test_agrees_with_the_reference(case, start_group, report, tmp_path):
+def test_agrees_with_the_reference(case, logprob_errors, tmp_path):
     tp, changes = CASES[case]
     model = write_checkpoint(tmp_path, **{"torch_dtype": "bfloat16", **changes, **GPU_CASES[case]})
-    prompt = random_prompt(75)
-    with start_group(model, tp, max_batch=2, prefill_tokens=32, kv_tokens=256) as group:
-        completion = group.client.generate(
-            prompt, max_tokens=60, ignore_eos=True, logprobs=True, prompt_logprobs=True, seed=1
-        )
-    ids = prompt + completion.ids
-    exact = Reference(model, np.float32).score(ids)
-    ours = root_mean_square(values(completion.prompt_logprobs + completion.logprobs) - exact)
-    yardstick = root_mean_square(Reference(model, np.float32, round_to_bf16).score(ids) - exact)
-    report(f"{case}, --tp {tp}: rms logprob error {ours:.4f}, numpy in bf16 {yardstick:.4f}")
+    ours, yardstick = logprob_errors(case, model, model, tp)
     assert ours <= 2 * yardstick

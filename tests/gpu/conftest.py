@@ -7,11 +7,15 @@ import os
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.support.card import has_gpu
-from tests.support.client import binary
+from tests.support.checkpoint import random_prompt
+from tests.support.client import binary, values
 from tests.support.program import EXIT_TIMEOUT_S, Group
+from tests.support.reference import Reference, root_mean_square
+from tests.support.tensors import round_to_bf16
 
 WITH_MPS = Path(__file__).parents[2] / "tools/with-mps"
 
@@ -66,3 +70,23 @@ def report(capsys):
             print(f"\n{line}", flush=True)
 
     return show
+
+
+@pytest.fixture
+def logprob_errors(start_group, report):
+    """Our rms error on `model`, and numpy's in bf16, against `plain`'s weights in fp32."""
+
+    def measure(name, model, plain, tp):
+        prompt = random_prompt(75)
+        with start_group(model, tp, max_batch=2, prefill_tokens=32, kv_tokens=256) as group:
+            completion = group.client.generate(
+                prompt, max_tokens=60, ignore_eos=True, logprobs=True, prompt_logprobs=True, seed=1
+            )
+        ids = prompt + completion.ids
+        exact = Reference(plain, np.float32).score(ids)
+        ours = root_mean_square(values(completion.prompt_logprobs + completion.logprobs) - exact)
+        yardstick = root_mean_square(Reference(plain, np.float32, round_to_bf16).score(ids) - exact)
+        report(f"{name}, --tp {tp}: rms logprob error {ours:.4f}, numpy in bf16 {yardstick:.4f}")
+        return ours, yardstick
+
+    return measure
