@@ -34,6 +34,7 @@ int twins_run(const struct CMUnitTest *tests, size_t count) {
 
 struct twins *twins_open(void **state, struct kernel_limits limits) {
   close_devices(state);
+  current.draws = 0; // So that a new test does not change the inputs of those after it.
   struct error error;
   current.devices[CPU] = cpu_device_open(current.dtype, CPU_THREADS);
   current.devices[GPU] = cuda_device_open(current.dtype, 0, &error);
