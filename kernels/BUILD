@@ -32,6 +32,7 @@ filegroup(
         "*.h",
         "cuda/**/*.cuh",
         "cuda/**/*.h",
+        "formats/*.h",
     ]) + ["//worker/base:device_headers"],
 )
 

@@ -9,12 +9,7 @@
 
 enum device_kind { DEVICE_CPU, DEVICE_CUDA };
 
-// Whether its kernels take matrices that are not plain, and an FP8 cache.
-static inline bool device_has_formats(enum device_kind kind) {
-  return kind == DEVICE_CPU;
-}
-
-// Whether they run mixtures of experts, and Llama 4's attention.
+// Whether its kernels run mixtures of experts, and Llama 4's attention.
 static inline bool device_has_experts(enum device_kind kind) {
   return kind == DEVICE_CPU;
 }
@@ -31,7 +26,9 @@ struct device {
   uint64_t card_bytes;              // All of a GPU's memory.
   enum dtype weight_dtype;          // Of plain matrices.
   enum dtype activation_dtype;      // Of activations, the KV cache, norm weights and biases.
-  bool packs_weights, narrows_kv;   // Its owner sets these before it loads a rank.
+  // Its owner may change these before it loads a rank. The first starts out set where that is
+  // faster.
+  bool packs_weights, narrows_kv;
 
   // While it is set, an operation may time several kernels for its shapes and keep the fastest.
   // Its output is then meaningless.
@@ -42,6 +39,8 @@ struct device {
 
   // Memory lives until `close`. It is not zeroed, and NULL means that there is too little.
   void *(*allocate)(struct device *device, size_t bytes);
+  // Frees what `allocate` gave, early. No queued work may use it.
+  void (*release)(struct device *device, void *memory);
   // Host memory that `copy` can use without waiting.
   void *(*allocate_pinned)(struct device *device, size_t bytes);
   uint64_t (*free_bytes)(struct device *device);
@@ -50,6 +49,10 @@ struct device {
   void (*copy)(struct device *device, void *to, const void *from, size_t bytes);
   // Copies to the device from any thread, beside the stream, and waits for it.
   void (*upload)(struct device *device, void *to, const void *from, size_t bytes);
+  // Likewise, but rows of bf16 arrive as the bands of formats/packed.h, or nowhere if `to` is NULL.
+  // `room` is device memory for the values and four bytes more. False: they have too many strays.
+  bool (*pack)(struct device *device, void *to, const uint16_t *values, int row_count, int columns,
+               void *room);
 
   // `wait` returns once all that was queued before the fence's latest `signal` is done.
   void (*signal)(struct device *device, int fence);

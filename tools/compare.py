@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import torch
 from bench import yardstick
+from bench.chart import draw
 from bench.program import Failure
 from bench.report import Report
 from bench.shapes import SHAPES, bench
-from matplotlib.figure import Figure
 
 
 class Row(NamedTuple):
@@ -62,19 +62,6 @@ def time_pytorch(row: Row, mode: str) -> float:
     return yardstick.step_ms(shape, mode, row.batch, row.context, row.prefill)
 
 
-def draw(ratios: dict[str, float], device: str, path: Path) -> None:
-    figure = Figure(figsize=(8, 3.6), layout="constrained")
-    axes = figure.subplots()
-    bars = axes.barh(list(ratios), list(ratios.values()), color="#2b6cb0")
-    axes.bar_label(bars, fmt="%.2f", padding=3)
-    axes.axvline(1, color="black", linewidth=1)
-    axes.invert_yaxis()
-    axes.margins(x=0.1)
-    axes.set_xlabel("speed, with compiled PyTorch at 1")
-    axes.set_title(f"Lockstep on one {device}")
-    figure.savefig(path, dpi=100)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="a folder for speed.md and speed.png")
@@ -91,7 +78,7 @@ def main() -> None:
         share = "" if row.prefill else f"{ours.bandwidth_share:.1%}"
         times = (f"{value:.3f}" for value in (ours.step_ms, theirs_ms, ratio))
         report.cells(row.label(), *times, share, f"{ours.read_gb_per_s:.0f}")
-    draw(ratios, device, options.out / "speed.png")
+    draw(ratios, "compiled PyTorch", f"One {device}", options.out / "speed.png")
 
     report.heading("ms a step", "Lockstep", "--no-graph", "eager in a graph", *SLOWER_MODES[1:])
     for row in (row for row in WHAT_GRAPHS_BUY if options.only in row.label()):

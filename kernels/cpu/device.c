@@ -1,5 +1,6 @@
 // The CPU as a device: host memory, and a stream whose work is done by the time it is queued.
 #include "kernels/cpu/cpu.h"
+#include "kernels/formats/packed.h"
 
 static void adopt(struct device *device) {
   (void)device;
@@ -12,6 +13,11 @@ static void *allocate(struct device *device, size_t bytes) {
   return memory;
 }
 
+static void release(struct device *device, void *memory) {
+  array_remove(&cpu_of(device)->allocations, memory);
+  free(memory);
+}
+
 static uint64_t free_bytes(struct device *device) {
   (void)device;
   return cpu_free_bytes("");
@@ -20,6 +26,19 @@ static uint64_t free_bytes(struct device *device) {
 static void copy(struct device *device, void *to, const void *from, size_t bytes) {
   (void)device;
   memcpy(to, from, bytes);
+}
+
+static bool pack(struct device *device, void *to, const uint16_t *values, int row_count,
+                 int columns, void *room) {
+  (void)device, (void)room;
+  size_t band_bytes = packed_band_bytes(columns);
+  char *spare = to ? NULL : NEW(char, band_bytes);
+  bool fits = true;
+  for (int row = 0; fits && row < row_count; row += BAND_ROWS)
+    fits = packed_pack(to ? (char *)to + row / BAND_ROWS * band_bytes : spare,
+                       values + (size_t)row * columns, MIN(BAND_ROWS, row_count - row), columns);
+  free(spare);
+  return fits;
 }
 
 static void pass_fence(struct device *device, int fence) {
@@ -73,10 +92,12 @@ struct device *cpu_device_open(enum dtype checkpoint_dtype, int thread_count) {
       .activation_dtype = DTYPE_F32,
       .adopt = adopt,
       .allocate = allocate,
+      .release = release,
       .allocate_pinned = allocate,
       .free_bytes = free_bytes,
       .copy = copy,
       .upload = copy,
+      .pack = pack,
       .signal = pass_fence,
       .wait = pass_fence,
       .close = close_device,

@@ -15,8 +15,25 @@ __device__ inline int warp_index() {
   return threadIdx.x / WARP;
 }
 
+// The compiler knows this one to be the same in all lanes, and keeps what follows from it out of
+// their registers. All lanes must call it.
+__device__ inline int uniform_warp_index() {
+  return __shfl_sync(~0U, warp_index(), 0);
+}
+
+// The same value, which the compiler must now keep in a register, rather than work it out again in
+// every turn of a tight loop. All lanes must call it.
+__device__ inline int kept(int value) {
+  return __shfl_sync(~0U, value, lane_index());
+}
+
 __device__ inline int warp_count() {
   return blockDim.x / WARP;
+}
+
+// A barrier of the block's first warps alone.
+__device__ inline void synchronize_first_warps(int count) {
+  asm volatile("bar.sync 1, %0;" ::"r"(count * WARP) : "memory");
 }
 
 __device__ inline auto this_warp() {

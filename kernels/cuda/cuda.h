@@ -9,6 +9,9 @@ extern "C" {
 
 #include "kernels/attention_layout.h"
 #include "kernels/cuda/scratch.h"
+#include "kernels/formats/matrix.h"
+#include "kernels/formats/packed.h"
+#include "kernels/formats/scaled.h"
 
 #define CUDA_CHECK(call) cuda_check(call, #call)
 void cuda_check(cudaError_t status, const char *call);
@@ -19,6 +22,7 @@ struct cuda_device {
   int sm_count;
   size_t sm_shared_bytes, block_shared_bytes; // The most shared memory that each can have.
   bool is_hopper_or_later;                    // With dependent launch and bulk copies.
+  bool has_warpgroups;                        // `wgmma`, which only Hopper has.
   bool next_may_overlap; // Whether the next kernel may start before the last one ends.
   struct cuda_scratch scratch;
   struct cublas_state *cublas;
@@ -36,6 +40,8 @@ static inline cudaStream_t cuda_lend_stream(struct device *device) {
 
 extern const struct kernels CUDA_KERNELS;
 
+bool cuda_pack(struct device *device, void *to, const uint16_t *values, int row_count, int columns,
+               void *room);
 void cuda_embed(struct device *device, const struct batch *batch, const struct embedding *op);
 void cuda_add(struct device *device, void *sum, const void *term, size_t count);
 void cuda_scale(struct device *device, void *values, enum dtype dtype, size_t count, float factor);

@@ -40,6 +40,11 @@ static void *allocate(struct device *device, size_t bytes) {
   return memory;
 }
 
+static void release(struct device *device, void *memory) {
+  array_remove(&gpu_of(device)->allocations, memory);
+  CUDA_CHECK(cudaFree(memory));
+}
+
 static void *allocate_pinned(struct device *device, size_t bytes) {
   void *memory;
   if (!allocated(cudaMallocHost(&memory, MAX(bytes, 1)))) return NULL;
@@ -156,12 +161,15 @@ struct device *cuda_device_open(enum dtype checkpoint_dtype, int ordinal, struct
       .card_bytes = properties.totalGlobalMem,
       .weight_dtype = dtype,
       .activation_dtype = dtype,
+      .packs_weights = properties.major == HOPPER_MAJOR,
       .adopt = adopt,
       .allocate = allocate,
+      .release = release,
       .allocate_pinned = allocate_pinned,
       .free_bytes = free_bytes,
       .copy = copy,
       .upload = upload,
+      .pack = cuda_pack,
       .signal = signal_fence,
       .wait = wait_fence,
       .capture = capture,
@@ -177,6 +185,7 @@ struct device *cuda_device_open(enum dtype checkpoint_dtype, int ordinal, struct
   gpu->cuda.sm_shared_bytes = properties.sharedMemPerMultiprocessor;
   gpu->cuda.block_shared_bytes = properties.sharedMemPerBlockOptin;
   gpu->cuda.is_hopper_or_later = properties.major >= HOPPER_MAJOR;
+  gpu->cuda.has_warpgroups = properties.major == HOPPER_MAJOR;
   CUDA_CHECK(cudaStreamCreateWithFlags(&gpu->cuda.stream, cudaStreamNonBlocking));
   // The next step is already queued while the host waits, so it can afford to sleep.
   for (int i = 0; i < DEVICE_FENCES; i++)

@@ -2,6 +2,7 @@
 // page tables and shares the decode rows' attention out over splits.
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/readers.cuh"
 #include "kernels/cuda/tiles.cuh"
 
 constexpr int THREADS = 256;
@@ -35,7 +36,21 @@ __device__ static void plan_splits(const batch &batch, split *splits, split_grid
     splits[at].token = -1;
 }
 
-__global__ static void embed_kernel(batch batch, embedding op, split *splits, split_grid grid) {
+__device__ static void look_up(uint16_t *out, const matrix &table, const bands &bands, int id) {
+  if (table.format.kind == FORMAT_PACKED) {
+    visit_band<__nv_bfloat16, packed_reader>(bands, id / BAND_ROWS,
+                                             [&](int row, int column, uint16_t value) {
+                                               if (row == id) out[column] = value;
+                                             });
+    return;
+  }
+  size_t pieces = table.columns / PIECE;
+  for (int i = threadIdx.x; i < pieces; i += THREADS)
+    ((uint4 *)out)[i] = ((const uint4 *)table.values)[id * pieces + i];
+}
+
+__global__ static void embed_kernel(batch batch, embedding op, bands bands, split *splits,
+                                    split_grid grid) {
   await_previous();
   if (blockIdx.x == batch.token_count) {
     batch_header header = *batch.header;
@@ -46,9 +61,7 @@ __global__ static void embed_kernel(batch batch, embedding op, split *splits, sp
   }
   batch_token token = batch.tokens[blockIdx.x];
   int id = token.id == NO_TOKEN ? batch.sampled_ids[token.slot] : token.id;
-  size_t pieces = op.table.columns / PIECE;
-  for (int i = threadIdx.x; i < pieces; i += THREADS)
-    ((uint4 *)op.out)[blockIdx.x * pieces + i] = ((const uint4 *)op.table.values)[id * pieces + i];
+  look_up((uint16_t *)op.out + (size_t)blockIdx.x * op.table.columns, op.table, bands, id);
 
   int half = op.head_size / 2;
   for (int i = threadIdx.x; i < half; i += THREADS) {
@@ -60,7 +73,7 @@ __global__ static void embed_kernel(batch batch, embedding op, split *splits, sp
 
 void cuda_embed(device *device, const batch *batch, const embedding *op) {
   cuda_device *cuda = cuda_of(device);
-  launch<embed_kernel>(cuda, batch->token_count + 1, THREADS, 0, *batch, *op,
+  launch<embed_kernel>(cuda, batch->token_count + 1, THREADS, 0, *batch, *op, bands_of(op->table),
                        cuda->scratch.attend.splits, cuda_split_grid(cuda, batch->decode_count));
   // Later kernels read what this one prepares before they await their predecessor.
   cuda->next_may_overlap = false;

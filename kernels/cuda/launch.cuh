@@ -43,9 +43,16 @@ __device__ inline void await_previous() {
 #endif
 }
 
+inline cudaLaunchAttribute cluster_of(unsigned block_count) {
+  cudaLaunchAttribute cluster = {.id = cudaLaunchAttributeClusterDimension};
+  cluster.val.clusterDim = {block_count, 1, 1};
+  return cluster;
+}
+
+// The grid's first dimension is cut into clusters.
 template <auto KERNEL, typename... Arguments>
-void launch(cuda_device *cuda, dim3 grid, int threads, size_t shared_bytes,
-            Arguments... arguments) {
+void launch_clusters(cuda_device *cuda, dim3 grid, int cluster_size, int threads,
+                     size_t shared_bytes, Arguments... arguments) {
   ASSERT(shared_bytes <= cuda->block_shared_bytes);
   static size_t allowed_bytes = 0; // One more than the most that this kernel has been allowed.
   if (shared_bytes >= allowed_bytes) {
@@ -56,16 +63,25 @@ void launch(cuda_device *cuda, dim3 grid, int threads, size_t shared_bytes,
                                     cudaSharedmemCarveoutMaxShared));
     allowed_bytes = shared_bytes + 1;
   }
-  cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-  overlap.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchAttribute attributes[2];
   cudaLaunchConfig_t config = {
       .gridDim = grid,
       .blockDim = dim3(threads),
       .dynamicSmemBytes = shared_bytes,
       .stream = cuda->stream,
-      .attrs = &overlap,
-      .numAttrs = cuda->is_hopper_or_later && cuda->next_may_overlap ? 1U : 0U,
+      .attrs = attributes,
   };
+  if (cuda->is_hopper_or_later && cuda->next_may_overlap) {
+    attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (cluster_size > 1) attributes[config.numAttrs++] = cluster_of(cluster_size);
   CUDA_CHECK(cudaLaunchKernelEx(&config, KERNEL, arguments...));
   cuda->next_may_overlap = true;
+}
+
+template <auto KERNEL, typename... Arguments>
+void launch(cuda_device *cuda, dim3 grid, int threads, size_t shared_bytes,
+            Arguments... arguments) {
+  launch_clusters<KERNEL>(cuda, grid, 1, threads, shared_bytes, arguments...);
 }

@@ -8,6 +8,7 @@
 #include <type_traits>
 
 constexpr int PIECE = 8; // Values in the widest load, 16 bytes.
+constexpr float LOG2_E = 1.44269504F;
 
 // A tile's rows are one piece longer than their values, so that eight rows meet all 32 banks.
 constexpr __host__ __device__ int padded(int values) {
@@ -39,17 +40,50 @@ template <typename T> __device__ uint32_t multiply_pairs(uint32_t a, uint32_t b)
   return reinterpret_cast<uint32_t &>(product);
 }
 
+template <typename T> __device__ uint32_t subtract_pairs(uint32_t a, uint32_t b) {
+  pair_of<T> difference =
+      __hsub2(reinterpret_cast<pair_of<T> &>(a), reinterpret_cast<pair_of<T> &>(b));
+  return reinterpret_cast<uint32_t &>(difference);
+}
+
+// (bits & mask) | others. Left to itself, the compiler spends an instruction on each constant.
+__device__ inline uint32_t mask_into(uint32_t bits, uint32_t mask, uint32_t others) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(bits) : "r"(mask), "r"(others));
+  return bits;
+}
+
+// The E4M3 values in the upper bytes of both halves, exactly. NaN becomes 480.
+template <typename T> __device__ uint32_t widen_e4m3(uint32_t bytes) {
+  constexpr int SHIFT = IS_FP16<T> ? 1 : 4;                         // The exponent's further bits.
+  constexpr uint32_t REBIAS = IS_FP16<T> ? 0x5c005c00 : 0x7b807b80; // 2^8 or 2^120
+  return multiply_pairs<T>(mask_into(bytes >> SHIFT, 0x7f007f00 >> SHIFT, bytes & 0x80008000),
+                           REBIAS);
+}
+
 template <typename T> __device__ float add_squares(float sum, uint32_t pair) {
   float2 values = unpack<T>(pair);
   return fmaf(values.y, values.y, fmaf(values.x, values.x, sum));
 }
 
+// Without exp2f's care for subnormal results.
+__device__ inline float quick_exp2(float exponent) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
+  return exponent;
+}
+
 __device__ inline float silu(float value) {
-  return __fdividef(value, 1 + __expf(-value));
+  float divisor = 1 + quick_exp2(-LOG2_E * value);
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(divisor));
+  return value * divisor;
 }
 
 __device__ inline uint32_t shared_address(const void *pointer) {
   return (uint32_t)__cvta_generic_to_shared(pointer);
+}
+
+// For memory that is known by its address alone.
+__device__ inline char *shared_pointer(uint32_t address) {
+  return (char *)__cvta_shared_to_generic(address);
 }
 
 enum reuse {
@@ -64,11 +98,16 @@ __device__ inline uint64_t evict_first() {
   return policy;
 }
 
+__device__ inline uint64_t evict_normally() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
 // Starts copying a piece to shared memory. Unless `real`, it writes zeros and reads nothing.
 template <reuse REUSE> __device__ void copy_piece(void *to, const void *from, bool real) {
 #define OPERANDS "r"(shared_address(to)), "l"(from), "r"(real ? 16 : 0)
   if constexpr (REUSE == READ_ONCE) {
-
     asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::OPERANDS,
                  "l"(evict_first())
                  : "memory");

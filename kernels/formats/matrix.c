@@ -14,9 +14,16 @@ uint64_t matrix_bytes(const struct matrix *matrix, enum dtype dtype, int row_cou
   return (uint64_t)CEIL_DIV(row_count, matrix_band_rows(matrix)) * band_bytes(matrix, dtype);
 }
 
+struct matrix matrix_rows(const struct matrix *matrix, enum dtype dtype, int first_row,
+                          int row_count) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): a matrix that is only measured has no memory.
+  const void *values = (void *)((uintptr_t)matrix->values + matrix_bytes(matrix, dtype, first_row));
+  return (struct matrix){values, row_count, matrix->columns, matrix->format};
+}
+
 void matrix_widen(float *values, const struct matrix *matrix, enum dtype dtype, int first_row,
                   int row_count) {
-  const void *band = (const char *)matrix->values + matrix_bytes(matrix, dtype, first_row);
+  const void *band = matrix_rows(matrix, dtype, first_row, row_count).values;
   size_t columns = (size_t)matrix->columns;
   if (matrix->format.kind == FORMAT_PLAIN) {
     dtype_convert(values, DTYPE_F32, band, dtype, row_count * columns);

@@ -12,6 +12,10 @@ static inline int matrix_band_rows(const struct matrix *matrix) {
 // Of the bands that hold the first `row_count` rows.
 uint64_t matrix_bytes(const struct matrix *matrix, enum dtype dtype, int row_count);
 
+// Some rows as a matrix of their own. The first starts a band.
+struct matrix matrix_rows(const struct matrix *matrix, enum dtype dtype, int first_row,
+                          int row_count);
+
 // The values of `row_count` rows in host memory. Unless it is plain, they are the start of a band.
 void matrix_widen(float *values, const struct matrix *matrix, enum dtype dtype, int first_row,
                   int row_count);

@@ -2,83 +2,73 @@
 
 #include <string.h>
 
-enum { MANTISSA_BITS = 7, SIGN_AND_MANTISSA = 0x807f, EXPONENT_COUNT = 256 };
+struct stray_list {
+  uint32_t *items;
+  int count, room;
+};
 
-static int exponent_of(uint16_t value) {
-  return value >> MANTISSA_BITS & (EXPONENT_COUNT - 1);
-}
-
-// The choice that leaves the fewest strays, so that an outlier costs only itself. It takes in no
-// subnormal, infinity or NaN, so a kernel may multiply by any code's value.
-static uint8_t choose_lowest_exponent(const uint16_t *row, int columns) {
-  int counts[EXPONENT_COUNT] = {0}, best = 0, best_count = 0, count = 0;
-  for (int i = 0; i < columns; i++) {
-    counts[exponent_of(row[i])]++;
-    best_count += row[i] == 0;
-  }
-  for (int highest = 1; highest < EXPONENT_COUNT - 1; highest++) {
-    int lowest = highest - PACKED_EXPONENTS + 1;
-    count += counts[highest] - (lowest > 1 ? counts[lowest - 1] : 0);
-    if (lowest >= 1 && count > best_count) best = lowest, best_count = count;
-  }
-  return (uint8_t)best;
-}
-
-static uint16_t decode(uint16_t code, int lowest) {
-  return lowest ? (uint16_t)(code + (lowest << MANTISSA_BITS)) : 0;
-}
-
-static uint16_t encode(uint16_t value, int lowest) {
-  int place = (exponent_of(value) - lowest) & (PACKED_EXPONENTS - 1);
-  return (uint16_t)((value & SIGN_AND_MANTISSA) | place << MANTISSA_BITS);
-}
-
-static size_t side_bytes(int columns) {
-  return sizeof(struct packed_side) + packed_stray_room(columns) * sizeof(struct stray);
-}
-
-size_t packed_band_bytes(int columns) {
-  return units_bytes(PACKED_BITS, columns) + side_bytes(columns);
-}
-
-bool packed_pack(void *band, const uint16_t *values, int columns) {
-  struct packed_side *side = (void *)((char *)band + units_bytes(PACKED_BITS, columns));
-  memset(side, 0, side_bytes(columns));
-  for (int row = 0; row < BAND_ROWS; row++)
-    side->lowest_exponents[row] = choose_lowest_exponent(values + (size_t)row * columns, columns);
-
-  for (int first = 0; first < columns; first += UNIT_COLUMNS) {
-    struct unit unit = {0};
-    for (int row = 0; row < BAND_ROWS; row++)
-      for (int i = 0; i < MIN(UNIT_COLUMNS, columns - first); i++) {
-        int lowest = side->lowest_exponents[row];
-        uint16_t value = values[(size_t)row * columns + first + i], code = encode(value, lowest);
-        if (decode(code, lowest) == value)
-          unit.codes[row][i] = code;
-        else if ((int)side->stray_count < packed_stray_room(columns))
-          side->strays[side->stray_count++] = (struct stray){first + i, (uint16_t)row, value};
-        else
-          return false;
+// Turns a unit's values into its codes. Those beyond `width` must be zero, and stay so.
+static void encode_unit(struct unit *unit, int index, int width, const uint8_t *lowest,
+                        struct stray_list *strays) {
+  for (int fragment = 0; fragment < UNIT_FRAGMENTS; fragment++)
+    for (int lane = 0; lane < UNIT_LANES; lane++)
+      for (int i = 0; i < FRAGMENT_PAIRS; i++) {
+        int row = pair_row(lane, i), column = pair_column(lane, fragment, i);
+        uint32_t pair, flips[2];
+        memcpy(&pair, &unit->codes[row][column], sizeof pair);
+        pair = packed_encode(pair, lowest[row], flips);
+        memcpy(&unit->codes[row][column], &pair, sizeof pair);
+        for (int half = 0; half < 2; half++)
+          if (flips[half] && column + half < width && strays->count++ < strays->room)
+            strays->items[strays->count - 1] =
+                stray_at(index * UNIT_FRAGMENTS + fragment, lane, i, half, flips[half]);
       }
+}
+
+bool packed_pack(void *band, const uint16_t *values, int row_count, int columns) {
+  uint8_t *lowest = (uint8_t *)band + units_bytes(PACKED_BITS, columns);
+  memset(lowest, 0xff, packed_side_bytes(columns));
+  for (int row = 0; row < BAND_ROWS; row++) {
+    int counts[BF16_EXPONENTS] = {0};
+    for (int i = 0; row < row_count && i < columns; i++)
+      counts[bf16_exponent(values[(size_t)row * columns + i])]++;
+    lowest[row] = (uint8_t)packed_choose_lowest(counts);
+  }
+
+  struct stray_list strays = {(void *)(lowest + BAND_ROWS), 0, packed_stray_room(columns)};
+  for (int first = 0; first < columns && strays.count <= strays.room; first += UNIT_COLUMNS) {
+    struct unit unit = {0};
+    int width = MIN(UNIT_COLUMNS, columns - first);
+    for (int row = 0; row < row_count; row++)
+      memcpy(unit.codes[row], values + (size_t)row * columns + first, width * sizeof *values);
+    encode_unit(&unit, first / UNIT_COLUMNS, width, lowest, &strays);
     unit_write((char *)band + units_bytes(PACKED_BITS, first), PACKED_BITS, &unit);
   }
-  return true;
+  return strays.count <= strays.room;
+}
+
+static void mend(struct unit *unit, uint32_t stray) {
+  int lane = stray_lane(stray), pair = stray_pair(stray);
+  uint16_t *values = &unit->codes[pair_row(lane, pair)]
+                                 [pair_column(lane, stray_fragment(stray) % UNIT_FRAGMENTS, pair)];
+  values[0] ^= (uint16_t)stray_flips(stray);
+  values[1] ^= (uint16_t)(stray_flips(stray) >> 16);
 }
 
 void packed_unpack(uint16_t *values, const void *band, int columns) {
-  const struct packed_side *side =
-      (const void *)((const char *)band + units_bytes(PACKED_BITS, columns));
+  const uint8_t *lowest = (const uint8_t *)band + units_bytes(PACKED_BITS, columns);
+  const uint32_t *stray = (const void *)(lowest + BAND_ROWS);
+  const uint32_t *end = stray + packed_stray_room(columns);
   for (int first = 0; first < columns; first += UNIT_COLUMNS) {
     struct unit unit;
     unit_read(&unit, PACKED_BITS, (const char *)band + units_bytes(PACKED_BITS, first));
-    for (int row = 0; row < BAND_ROWS; row++) {
-      int lowest = side->lowest_exponents[row];
+    for (int row = 0; row < BAND_ROWS; row++)
       for (int i = 0; i < UNIT_COLUMNS; i++)
-        unit.codes[row][i] = decode(unit.codes[row][i], lowest);
+        unit.codes[row][i] += (uint16_t)packed_base(lowest[row]);
+    while (stray < end && stray_fragment(*stray) / UNIT_FRAGMENTS == first / UNIT_COLUMNS)
+      mend(&unit, *stray++);
+    for (int row = 0; row < BAND_ROWS; row++)
       memcpy(values + (size_t)row * columns + first, unit.codes[row],
              MIN(UNIT_COLUMNS, columns - first) * sizeof *values);
-    }
   }
-  for (const struct stray *stray = side->strays; stray < side->strays + side->stray_count; stray++)
-    values[(size_t)stray->row * columns + stray->column] = stray->bits;
 }

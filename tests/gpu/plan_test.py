@@ -1,4 +1,4 @@
-"""`lockstep plan` is within 5% of the memory that nvidia-smi sees a group take."""
+"""`lockstep plan` is within 3% of the memory that nvidia-smi sees a group take."""
 
 import json
 
@@ -10,7 +10,7 @@ from tests.support.program import error_line, lockstep, resident_mib
 from tests.support.shapes import SHAPES, write_config
 
 MIB = 2**20
-TOLERANCE = 0.05
+TOLERANCE = 0.03
 # The CPU holds only memory that has been touched, so a rehearsal is nearly all weights.
 REHEARSAL_SHAPE = CONFIG | {"hidden_size": 8192, "head_dim": 16, "vocab_size": 8000}
 REHEARSAL_LIMITS = {"max_batch": 1, "kv_tokens": 128, "prefill_tokens": 64}
@@ -27,7 +27,12 @@ def plan(model, tp, device, limits):
 
 @pytest.mark.parametrize(
     ("name", "tp", "limits"),
-    [("8B", 1, {}), ("1B", 1, {"kv_tokens": 16384}), ("1B", 2, {"kv_tokens": 16384})],
+    [
+        ("8B", 1, {}),
+        ("8B", 1, {"kv_tokens": 65536, "quantization": "fp8", "kv_cache_dtype": "fp8"}),
+        ("1B", 1, {"kv_tokens": 16384}),
+        ("1B", 2, {"kv_tokens": 16384}),
+    ],
 )
 def test_a_group_takes_what_was_planned(name, tp, limits, device, start_group, report, tmp_path):
     on_gpu = device == "cuda"

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.client import binary
 
-PROGRAMS = ["attend_test", "elementwise_test", "project_test", "sample_test"]
+PROGRAMS = ["attend_test", "bands_test", "elementwise_test", "project_test", "sample_test"]
 TIMEOUT_S = 180
 SUMMARIES = {
     "memcheck": "ERROR SUMMARY: 0 errors",
@@ -20,7 +20,7 @@ SUMMARIES = {
 def sanitize(tool, program):
     path = binary().parent / "tests/kernels" / program
     command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", path]
-    if (tool, program) == ("racecheck", "project_test"):
+    if tool == "racecheck" and program in ("bands_test", "project_test"):
         command.append("cublas*")  # Left out: racecheck itself crashes in cuBLASLt's kernels.
     return subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_S)
 

@@ -75,13 +75,12 @@ def test_a_faulty_scale_is_refused_where_it_would_be_used(scale, cause, tmp_path
     assert lockstep(*command).returncode == 0
 
 
-def test_it_takes_a_quarter_of_the_cpus_cache_and_a_gpu_refuses_it(model):
+@pytest.mark.parametrize(("device", "ratio"), [("--device=cpu", 4), ("--gpu-memory=80G", 2)])
+def test_it_takes_a_byte_a_value(device, ratio, model):
     def kv_bytes(dtype):
-        options = ["--device", "cpu", "--kv-tokens", 1024, "--kv-cache-dtype", dtype, "--json"]
+        options = [device, "--kv-tokens", 1024, "--kv-cache-dtype", dtype, "--json"]
         return json.loads(lockstep("plan", "--model", model, *options).stdout)["ranks"][0][
             "kv_bytes"
         ]
 
-    assert kv_bytes("auto") == 4 * kv_bytes("fp8")
-    result = lockstep("plan", "--model", model, "--gpu-memory", "80G", "--kv-cache-dtype", "fp8")
-    assert "--kv-cache-dtype fp8 is not supported on a GPU" in error_line(result, 2)
+    assert kv_bytes("auto") == ratio * kv_bytes("fp8")

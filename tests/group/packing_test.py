@@ -8,7 +8,8 @@ import pytest
 from tests.support.architectures import heads
 from tests.support.checkpoint import random_prompt, write_checkpoint
 from tests.support.client import values
-from tests.support.program import Group, error_line, lockstep
+from tests.support.program import Group, lockstep
+from tests.support.shapes import SHAPES, write_config
 
 SHAPE = {**heads(6, 3, 44), "hidden_size": 504, "intermediate_size": 976, "num_hidden_layers": 1}
 
@@ -24,9 +25,10 @@ def run(model, tp, packing):
     return list(values(reply.prompt_logprobs + reply.logprobs)), held, counts
 
 
-@pytest.mark.parametrize("tp", [1, 4])
-def test_packing_changes_no_bit(tp, tmp_path):
-    model = write_checkpoint(tmp_path, torch_dtype="bfloat16", attention_bias=True, **SHAPE)
+@pytest.mark.parametrize(("tp", "tied"), [(1, False), (4, False), (3, True)])
+def test_packing_changes_no_bit(tp, tied, tmp_path):
+    config = SHAPE | {"attention_bias": True, "tie_word_embeddings": tied}
+    model = write_checkpoint(tmp_path, torch_dtype="bfloat16", **config)
     logprobs, held, counts = run(model, tp, "on")
     plain_logprobs, plain_held, plain_counts = run(model, tp, "off")
     assert logprobs == plain_logprobs
@@ -52,6 +54,11 @@ def test_only_bf16_packs(tmp_path):
     assert run(model, 1, "on")[:2] == run(model, 1, "off")[:2]
 
 
-def test_a_gpu_refuses_to_pack(model):
-    result = lockstep("plan", "--model", model, "--gpu-memory", "80G", "--pack-weights", "on")
-    assert "--pack-weights on is not supported on a GPU" in error_line(result, 2)
+def test_a_plan_for_a_gpu_assumes_that_every_matrix_packs(tmp_path):
+    def gigabytes(*options):
+        command = ["plan", "--model", tmp_path, "--gpu-memory", "80G", "--json", *options]
+        return json.loads(lockstep(*command).stdout)["ranks"][0]["weight_bytes"] / 1e9
+
+    write_config(tmp_path, SHAPES["8B"])
+    assert 12.3 < gigabytes() < 12.6
+    assert gigabytes("--pack-weights", "off") == pytest.approx(16.06, abs=0.01)

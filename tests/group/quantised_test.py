@@ -9,16 +9,12 @@ from tests.support import tensors
 from tests.support.architectures import heads
 from tests.support.checkpoint import random_prompt, write_checkpoint
 from tests.support.program import Group, error_line, lockstep, prompt_logprobs, public_data
-from tests.support.quantised import SCHEMES, round_to_e4m3, write_quantised
+from tests.support.quantised import PUBLISHED, SCHEMES, round_to_e4m3, write_quantised
 from tests.support.reference import Reference, root_mean_square
 
 # Heads cut through groups and blocks, and the last of each is short.
 SHAPE = {**heads(5, 5, 40), "hidden_size": 136, "intermediate_size": 328, "num_hidden_layers": 1}
 PROMPT = random_prompt(24)
-PUBLISHED = [
-    *["awq", "gptq", "gptq-v2-asymmetric", "ct-int4-asymmetric"],
-    *["ct-fp8-channel", "ct-fp8-tensor-kv", "fp8-block", "modelopt-fp8"],
-]
 DOWN = "model.layers.0.mlp.down_proj."
 
 

@@ -14,11 +14,13 @@ cc_library(
     name = "twins",
     testonly = True,
     srcs = [
+        "products.c",
         "twins.c",
         ":late",
     ],
     hdrs = [
         "late.h",
+        "products.h",
         "twins.h",
     ],
     linkstatic = True,
@@ -40,6 +42,7 @@ cc_library(
     deps = [":twins"],
 ) for name in [
     "attend_test",
+    "bands_test",
     "elementwise_test",
     "overlap_test",
     "project_test",

@@ -58,8 +58,21 @@ static struct scene lay_out(struct attention op, const struct row *rows, int row
   return scene;
 }
 
+// Some keys are beyond 448 times their scale.
+static const float KV_SCALES[] = {0.0043F, 0.37F};
+
+static struct buffer narrow_cache(struct twins *twins, const float *values, size_t count,
+                                  size_t half_values) {
+  uint8_t *cells = NEW(uint8_t, count);
+  for (size_t at = 0; at < count; at += half_values)
+    fp8_narrow(cells + at, values + at, half_values, KV_SCALES[at / half_values % 2]);
+  struct buffer cache = twins_bytes(twins, cells, count);
+  free(cells);
+  return cache;
+}
+
 static struct buffer make_cache(struct twins *twins, const struct scene *scene,
-                                const struct row *rows) {
+                                const struct row *rows, bool in_fp8) {
   const struct attention *op = &scene->op;
   size_t layer_values = kv_page_offset(op, scene->page_count, 0), size = (size_t)op->head_size;
   float *values = NEW(float, LAYERS *layer_values);
@@ -76,7 +89,9 @@ static struct buffer make_cache(struct twins *twins, const struct scene *scene,
         for (size_t i = 0; i < old_values; i++) cells[i] = 2 * twins_draw(twins);
       }
   }
-  struct buffer cache = twins_values(twins, ACTIVATIONS, values, LAYERS * layer_values);
+  struct buffer cache = in_fp8
+                            ? narrow_cache(twins, values, LAYERS * layer_values, PAGE_TOKENS * size)
+                            : twins_values(twins, ACTIVATIONS, values, LAYERS * layer_values);
   free(values);
   return cache;
 }
@@ -100,9 +115,9 @@ static void check_embed(struct twins *twins, struct scene *scene, struct buffer 
       twins_bytes(twins, &(struct batch_header){0}, sizeof(struct batch_header));
   for (int side = 0; side < SIDES; side++) {
     struct device *device = twins->devices[side];
-    struct batch_header header = {
-        cache.on[side], (int64_t)(cache.count / LAYERS * dtype_bytes(device->activation_dtype)),
-        updates.on[side], (int32_t)scene->updates.count};
+    size_t cell_bytes = cache.content == BYTES ? 1 : dtype_bytes(device->activation_dtype);
+    struct batch_header header = {cache.on[side], (int64_t)(cache.count / LAYERS * cell_bytes),
+                                  updates.on[side], (int32_t)scene->updates.count};
     device->upload(device, headers.on[side], &header, sizeof header);
     struct batch *batch = &batches[side];
     *batch = scene->batch;
@@ -127,7 +142,7 @@ static void check_embed(struct twins *twins, struct scene *scene, struct buffer 
 }
 
 // The small card has one SM, with the shared memory of an A10, an L40S or a GeForce.
-enum variant { PLAIN, WITH_NORMS, ON_A_SMALL_CARD };
+enum variant { PLAIN, WITH_NORMS, ON_A_SMALL_CARD, IN_FP8 };
 
 static void check(void **state, struct attention op, enum variant variant, const struct row *rows,
                   int row_count) {
@@ -140,12 +155,13 @@ static void check(void **state, struct attention op, enum variant variant, const
     cuda_of(twins->devices[GPU])->sm_count = 1;
     cuda_of(twins->devices[GPU])->block_shared_bytes = (size_t)99 * 1024;
   }
-  struct buffer cache = make_cache(twins, &scene, rows);
+  struct buffer cache = make_cache(twins, &scene, rows, variant == IN_FP8);
   struct batch batches[SIDES];
   check_embed(twins, &scene, cache, batches);
 
   struct buffer query_norm = twins_random(twins, ACTIVATIONS, (size_t)op.head_size, 2);
   struct buffer key_norm = twins_random(twins, ACTIVATIONS, (size_t)op.head_size, 2);
+  struct buffer kv_scales = twins_bytes(twins, KV_SCALES, sizeof KV_SCALES);
   op.norm_epsilon = 0.25F;
   for (op.layer = 0; op.layer < LAYERS; op.layer++) {
     struct buffer qkv = twins_random(twins, ACTIVATIONS, qkv_offset(&op, tokens, 0), 2);
@@ -155,12 +171,16 @@ static void check(void **state, struct attention op, enum variant variant, const
       op.out = out.on[side];
       op.query_norm = variant == WITH_NORMS ? query_norm.on[side] : NULL;
       op.key_norm = variant == WITH_NORMS ? key_norm.on[side] : NULL;
+      op.kv_scales = variant == IN_FP8 ? kv_scales.on[side] : NULL;
       twins_write_late(twins, qkv, side);
       twins->devices[side]->kernels->attend(twins->devices[side], &batches[side], &op);
     }
     twins_expect_close(twins, out, (size_t)tokens, 8, false);
   }
-  twins_expect_close(twins, cache, cache.count / (size_t)op.head_size, 1, true);
+  if (variant == IN_FP8)
+    twins_expect_same(twins, cache);
+  else
+    twins_expect_close(twins, cache, cache.count / (size_t)op.head_size, 1, true);
   array_free(&scene.tokens);
   array_free(&scene.chunks);
   array_free(&scene.updates);
@@ -232,6 +252,23 @@ static void long_splits_with_less_shared_memory(void **state) {
   check(state, HEADS(4, 4, 64, 1, 0, 0), ON_A_SMALL_CARD, ROWS, COUNT_OF(ROWS));
 }
 
+// Nothing turns, so that both sides round the same keys, and must store the same bytes.
+static void check_in_fp8(void **state, struct attention op, const struct row *rows, int row_count) {
+  op.unrotated_size = op.head_size;
+  check(state, op, IN_FP8, rows, row_count);
+}
+
+static void an_fp8_cache(void **state) {
+  check_in_fp8(state, HEADS(11, 4, 128, 4, 3, 0), MIXED, COUNT_OF(MIXED));
+  check_in_fp8(state, HEADS(4, 2, 64, 2, 0, 37), MIXED, COUNT_OF(MIXED));
+  check_in_fp8(state, HEADS(3, 2, 10, 2, 1, 0), MIXED, COUNT_OF(MIXED));
+}
+
+static void an_fp8_cache_of_32k_is_within_the_same_bound(void **state) {
+  static const struct row ROWS[] = {{32767, 1}, {32750, 18}};
+  check_in_fp8(state, HEADS(2, 1, 128, 2, 0, 0), ROWS, COUNT_OF(ROWS));
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(uneven_groups),
                                      cmocka_unit_test(groups_of_one_and_of_sixteen),
@@ -241,6 +278,8 @@ int main(void) {
                                      cmocka_unit_test(channels_that_do_not_turn),
                                      cmocka_unit_test(one_long_sequence),
                                      cmocka_unit_test(many_sequences),
+                                     cmocka_unit_test(an_fp8_cache),
+                                     cmocka_unit_test(an_fp8_cache_of_32k_is_within_the_same_bound),
                                      cmocka_unit_test(long_splits_with_less_shared_memory)};
   return twins_run(tests, COUNT_OF(tests));
 }

@@ -17,12 +17,13 @@ enum { COLUMNS = 200, VALUES = BAND_ROWS * COLUMNS, SIGN = 0x8000, BF16_ONE = 0x
 static int round_trip(const uint16_t values[VALUES]) {
   char *band = NEW(char, packed_band_bytes(COLUMNS));
   int stray_count = -1;
-  if (packed_pack(band, values, COLUMNS)) {
+  if (packed_pack(band, values, BAND_ROWS, COLUMNS)) {
     uint16_t back[VALUES];
     packed_unpack(back, band, COLUMNS);
     assert_memory_equal(back, values, sizeof back);
-    stray_count =
-        (int)((struct packed_side *)(band + units_bytes(PACKED_BITS, COLUMNS)))->stray_count;
+    const uint32_t *strays = (void *)(band + units_bytes(PACKED_BITS, COLUMNS) + BAND_ROWS);
+    stray_count = 0;
+    for (int i = 0; i < packed_stray_room(COLUMNS); i++) stray_count += strays[i] != NO_STRAY;
   }
   free(band);
   return stray_count;
@@ -36,10 +37,10 @@ static void fill_usual(uint16_t values[VALUES]) {
   }
 }
 
-static void every_normal_pattern_packs_with_no_stray(void **state) {
+static void every_pattern_packs_with_no_stray(void **state) {
   (void)state;
-  enum { FIRST = 1 << 7, END = 0xff << 7 };
-  for (int first = FIRST; first < END; first += VALUES / 2) {
+  enum { END = SIGN };
+  for (int first = 0; first < END; first += VALUES / 2) {
     uint16_t values[VALUES];
     for (int i = 0; i < VALUES; i++)
       values[i] = (uint16_t)(MIN(first + i / 2, END - 1) | (i % 2 ? SIGN : 0));
@@ -86,26 +87,26 @@ static void zero_rows_and_outliers_cost_only_their_odd_weights(void **state) {
   assert_int_equal(round_trip(values), 3);
 }
 
-static void pruned_and_subnormal_rows_do_not_pack(void **state) {
+static void subnormal_rows_pack_and_pruned_ones_do_not(void **state) {
   (void)state;
   uint16_t values[VALUES];
   fill_usual(values);
   for (int i = 0; i < COLUMNS; i += 2) values[i] = 0;
   assert_int_equal(round_trip(values), -1);
   for (int i = 0; i < COLUMNS; i++) values[i] = (uint16_t)(1 + i % 127);
-  assert_int_equal(round_trip(values), -1);
+  assert_int_equal(round_trip(values), 0);
 }
 
 // The PTX manual's figure of mma.m16n8k16: lane 4g + t has rows g and g + 8, and columns 2t, 2t +
-// 1, 2t + 8 and 2t + 9.
+// 1, 2t + 8 and 2t + 9. Those rows are a band's 2g and 2g + 1.
 static void a_lane_finds_its_fragments_in_one_vector(void **state) {
   (void)state;
   static const struct {
     int row, column, word;
     uint32_t bits;
-  } CASES[] = {{0, 0, 0, 0xf},     {0, 1, 0, 0xf0000},    {8, 0, 0, 0xf0},
-               {0, 8, 0, 0xf00},   {8, 9, 0, 0xf0000000}, {0, 16, 1, 0xf},
-               {0, 2, 1 * 4, 0xf}, {1, 0, 4 * 4, 0xf},    {15, 63, 31 * 4 + 3, 0xf0000000}};
+  } CASES[] = {{0, 0, 0, 0xf},     {0, 1, 0, 0xf0000},    {1, 0, 0, 0xf0},
+               {0, 8, 0, 0xf00},   {1, 9, 0, 0xf0000000}, {0, 16, 1, 0xf},
+               {0, 2, 1 * 4, 0xf}, {2, 0, 4 * 4, 0xf},    {15, 63, 31 * 4 + 3, 0xf0000000}};
   for (size_t i = 0; i < COUNT_OF(CASES); i++) {
     struct unit unit = {0};
     unit.codes[CASES[i].row][CASES[i].column] = 0xf;
@@ -146,11 +147,11 @@ static void codes_scales_and_zeros_come_back(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(every_normal_pattern_packs_with_no_stray),
+      cmocka_unit_test(every_pattern_packs_with_no_stray),
       cmocka_unit_test(every_zero_subnormal_infinity_and_nan_comes_back_as_a_stray),
       cmocka_unit_test(a_row_holds_sixteen_exponents_in_every_place),
       cmocka_unit_test(zero_rows_and_outliers_cost_only_their_odd_weights),
-      cmocka_unit_test(pruned_and_subnormal_rows_do_not_pack),
+      cmocka_unit_test(subnormal_rows_pack_and_pruned_ones_do_not),
       cmocka_unit_test(a_lane_finds_its_fragments_in_one_vector),
       cmocka_unit_test(codes_scales_and_zeros_come_back),
   };

@@ -10,6 +10,11 @@ from tests.support.checkpoint import write_checkpoint
 
 _CODES = np.arange(127)
 E4M3 = np.ldexp(_CODES % 8 + 8 * (_CODES >= 8), np.maximum(_CODES // 8, 1) - 10)
+# Of the public data, which the real tools wrote.
+PUBLISHED = [
+    *["awq", "gptq", "gptq-v2-asymmetric", "ct-int4-asymmetric"],
+    *["ct-fp8-channel", "ct-fp8-tensor-kv", "fp8-block", "modelopt-fp8"],
+]
 
 
 def round_to_e4m3(array, scale):

@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
+from bench.launching import launched
 from bench.program import Failure, binary, run_json
 from bench.report import Report
-from bench.scaling_group import launched
 
 PROMPT = (
     "The lighthouse keeper climbed the stairs each evening, trimmed the wick, and wrote the wind"

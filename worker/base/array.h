@@ -29,6 +29,11 @@ struct token_ids ARRAY_OF(int32_t);
    (void)((array)->count +=                                                                        \
           array_copy((array)->items + (array)->count, source, more, sizeof *(array)->items)))
 
+// Of an array of pointers that has `pointer`. The last takes its place.
+#define array_remove(array, pointer)                                                               \
+  for (size_t at_ = 0; at_ < (array)->count; at_++)                                                \
+    if ((array)->items[at_] == (pointer)) (array)->items[at_] = (array)->items[--(array)->count]
+
 #define array_free(array)                                                                          \
   (free((array)->items), (array)->items = NULL, (void)((array)->count = (array)->capacity = 0))
 

@@ -56,8 +56,9 @@ static bool read_model(struct memory_plan *plan, struct error *error) {
   enum dtype stored = plan->config.dtype, narrow = stored == DTYPE_F16 ? DTYPE_F16 : DTYPE_BF16;
   struct device device = {.kind = kind,
                           .weight_dtype = kind == DEVICE_CPU ? stored : narrow,
-                          .activation_dtype = kind == DEVICE_CPU ? DTYPE_F32 : narrow};
-  if (!group_options_apply(options, &device, error)) return false;
+                          .activation_dtype = kind == DEVICE_CPU ? DTYPE_F32 : narrow,
+                          .packs_weights = kind == DEVICE_CUDA};
+  group_options_apply(options, &device);
   plan->basis = (struct footprint_basis){.config = &plan->config,
                                          .kind = kind,
                                          .precision = precision_of(&device),
@@ -97,6 +98,7 @@ static bool find_memory(struct memory_plan *plan, struct error *error) {
   struct device *device = on_cpu ? cpu_device_open(plan->config.dtype, 1)
                                  : cuda_device_open(plan->config.dtype, 0, error);
   if (!device) return error_prefix(error, "without --gpu-memory");
+  if (plan->options.packing == PACK_AUTO) plan->basis.precision.packs = device->packs_weights;
   // Opening the device has taken a context out of what is free.
   struct shard whole = shard_of(&plan->config, 0, 1);
   uint64_t context_bytes = footprint_of(&plan->basis, &whole).context_bytes;

@@ -62,7 +62,7 @@ static const struct row {
       "let `reload` read checkpoints under it (default: reloads are refused)"},
      0},
     {{"--pack-weights", "auto|on|off", OPTION_CHOICE, AT(packing), 0, 0,
-      "hold bf16 in 12 bits with no loss, on the CPU; auto is off"},
+      "hold bf16 in 12 bits with no loss; auto does so on Hopper, where it is faster"},
      SIZES_MEMORY},
     {{"--quantization", "auto|fp8|int4", OPTION_CHOICE, AT(rounding), 0, 0,
       "round the layers' matrices while loading, which is lossy; auto keeps the checkpoint's "
@@ -166,11 +166,7 @@ struct group_options group_options_exact(const struct group_options *options) {
   return exact;
 }
 
-bool group_options_apply(const struct group_options *options, struct device *device,
-                         struct error *error) {
-  device->packs_weights = options->packing == PACK_ON;
+void group_options_apply(const struct group_options *options, struct device *device) {
+  if (options->packing != PACK_AUTO) device->packs_weights = options->packing == PACK_ON;
   device->narrows_kv = options->kv_type == KV_FP8;
-  return device_has_formats(device->kind) || !(device->packs_weights || device->narrows_kv) ||
-         error_input(error, "%s is not supported on a GPU",
-                     device->packs_weights ? "--pack-weights on" : "--kv-cache-dtype fp8");
 }

@@ -69,6 +69,5 @@ enum format_kind group_options_rounding(const struct group_options *options);
 bool group_options_are_lossy(const struct group_options *options);
 struct group_options group_options_exact(const struct group_options *options);
 
-// Tells a device how to hold weights and KV, or refuses what it cannot do.
-bool group_options_apply(const struct group_options *options, struct device *device,
-                         struct error *error);
+// Tells a device how to hold weights and KV.
+void group_options_apply(const struct group_options *options, struct device *device);

@@ -43,7 +43,8 @@ bool team_open_device(struct team *team, enum dtype checkpoint_dtype, struct err
   team->device = team->device_kind == DEVICE_CUDA
                      ? cuda_device_open(checkpoint_dtype, team->placement.gpu, error)
                      : cpu_device_open(checkpoint_dtype, thread_count);
-  return team->device && group_options_apply(&team->options, team->device, error);
+  if (team->device) group_options_apply(&team->options, team->device);
+  return team->device;
 }
 
 struct bootstrap team_bootstrap(const struct team *team) {

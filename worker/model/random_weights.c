@@ -29,16 +29,21 @@ static struct distribution distribution_of(enum weight_role role, struct weight_
   return (struct distribution){0, 1 / sqrtf((float)shape.columns)};
 }
 
-// Uniform values. The hash has 32 bits because AVX2 cannot multiply 64; the seed's halves enter at
-// different rounds, so that no row is a shifted copy of another.
+// Bell-shaped values, as trained weights are: the sum of a hash's four bytes, and a fraction. The
+// hash has 32 bits because AVX2 cannot multiply 64; the seed's halves enter at different rounds, so
+// that no row is a shifted copy of another.
 VECTORIZED static void fill(float *values, uint32_t count, uint64_t seed, uint32_t first_column,
                             struct distribution distribution) {
-  float scale = distribution.deviation * sqrtf(3) * 0x1p-31F;
+  float scale = distribution.deviation * sqrtf(3) / 256;
   for (uint32_t i = 0; i < count; i++) {
     uint32_t bits = (first_column + i) * 0x9e3779b1U + (uint32_t)seed;
     bits = (bits ^ bits >> 16) * 0x85ebca6bU + (uint32_t)(seed >> 32);
     bits = (bits ^ bits >> 13) * 0xc2b2ae35U;
-    values[i] = distribution.mean + scale * (float)(int32_t)bits;
+    bits ^= bits >> 16;
+    uint32_t halves = (bits & 0x00ff00ff) + (bits >> 8 & 0x00ff00ff);
+    int32_t whole = (int32_t)((halves & 0xffff) + (halves >> 16)) - 2 * 255;
+    float fraction = (float)(int32_t)(bits * 0x9e3779b1U) * 0x1p-32F;
+    values[i] = distribution.mean + scale * ((float)whole + fraction);
   }
 }
 

@@ -1,7 +1,6 @@
 #include "worker/rank/block.h"
 
 #include "kernels/formats/matrix.h"
-#include "kernels/formats/packed.h"
 #include "kernels/formats/scaled.h"
 
 // What a source gives to some rows of its block.
@@ -38,21 +37,6 @@ static bool read_values(const struct block *block, const struct checkpoint *chec
   return true;
 }
 
-static enum block_outcome make_packed(const struct block *block,
-                                      const struct checkpoint *checkpoint, struct block_rows rows,
-                                      char *out, struct error *error) {
-  int columns = block->matrix.columns;
-  uint16_t *values = NEW(uint16_t, (size_t)ROUND_UP(rows.count, BAND_ROWS) * columns);
-  enum block_outcome outcome =
-      read_values(block, checkpoint, rows, (char *)values, error) ? BLOCK_MADE : BLOCK_UNREADABLE;
-  for (int row = 0; outcome == BLOCK_MADE && row < rows.count; row += BAND_ROWS)
-    if (!packed_pack(out + matrix_bytes(&block->matrix, block->dtype, row),
-                     values + (size_t)row * columns, columns))
-      outcome = BLOCK_OVERFLOWS;
-  free(values);
-  return outcome;
-}
-
 static bool read_codes(const struct checkpoint *checkpoint, struct share share, int row_step,
                        const struct codes *out, struct error *error) {
   if (share.slice.rows.count == 0) return true;
@@ -78,11 +62,15 @@ static bool make_scaled(const struct block *block, const struct checkpoint *chec
   return ok;
 }
 
-enum block_outcome block_make(const struct block *block, const struct checkpoint *checkpoint,
-                              struct block_rows rows, void *out, struct error *error) {
-  enum format_kind kind = block->matrix.format.kind;
-  if (kind == FORMAT_PACKED) return make_packed(block, checkpoint, rows, out, error);
-  bool made = kind == FORMAT_PLAIN ? read_values(block, checkpoint, rows, out, error)
-                                   : make_scaled(block, checkpoint, rows, out, error);
-  return made ? BLOCK_MADE : BLOCK_UNREADABLE;
+uint64_t block_made_bytes(const struct block *block, int row_count) {
+  struct matrix made = block->matrix;
+  if (made.format.kind == FORMAT_PACKED) made.format.kind = FORMAT_PLAIN;
+  return matrix_bytes(&made, block->dtype, row_count);
+}
+
+bool block_make(const struct block *block, const struct checkpoint *checkpoint,
+                struct block_rows rows, void *out, struct error *error) {
+  return format_is_quantised(block->matrix.format)
+             ? make_scaled(block, checkpoint, rows, out, error)
+             : read_values(block, checkpoint, rows, out, error);
 }

@@ -30,8 +30,8 @@ struct block_rows {
   int first, count;
 };
 
-enum block_outcome { BLOCK_MADE, BLOCK_OVERFLOWS, BLOCK_UNREADABLE };
-
-// Writes the bytes of `rows`, which start a band and a turn of the sources, to host memory.
-enum block_outcome block_make(const struct block *block, const struct checkpoint *checkpoint,
-                              struct block_rows rows, void *out, struct error *error);
+// Writes the bytes of `rows`, which start a band and a turn of the sources, to host memory. Those
+// of a packed block are plain, for the device to pack.
+bool block_make(const struct block *block, const struct checkpoint *checkpoint,
+                struct block_rows rows, void *out, struct error *error);
+uint64_t block_made_bytes(const struct block *block, int row_count);

@@ -39,7 +39,8 @@ static uint64_t scratch_bytes(const struct footprint_basis *basis, const struct 
   else
     allot_activations(&counter, limits.token_count,
                       cpu_copies * limits.hidden_size + expert_values);
-  return counter.bytes;
+  bool packs_on_gpu = basis->kind == DEVICE_CUDA && precision_packs(basis->precision);
+  return counter.bytes + (packs_on_gpu ? loader_packing_bytes() : 0);
 }
 
 static uint64_t library_bytes(const struct footprint_basis *basis, const struct shard *shard) {

@@ -6,7 +6,7 @@
 #include "worker/base/progress.h"
 #include "worker/base/thread_pool.h"
 
-enum { MAX_THREADS = 16 };
+enum { MAX_THREADS = 16, WORD_BYTES = 4 };
 #define PIECE_BYTES (2 * MIB)
 // Of a weight that is stored transposed, a piece of few rows takes many short reads.
 #define TRANSPOSED_PIECE_VALUES (4 * MIB)
@@ -19,7 +19,7 @@ struct piece {
 struct run {
   struct loader *loader;
   const struct checkpoint *checkpoint;
-  bool uploads;
+  bool uploads, packs;
   struct ARRAY_OF(struct piece) pieces;
   size_t thread_bytes; // Of the staging memory.
   uint64_t total_bytes;
@@ -44,43 +44,55 @@ static void cut_into_pieces(struct run *run, struct block *block) {
     for (int first = 0; first < rows; first += piece_rows)
       array_push(&run->pieces,
                  (struct piece){block, {matrix, first, MIN(piece_rows, rows - first)}});
-  uint64_t piece_bytes = bytes_of(block, MIN(piece_rows, rows));
-  run->thread_bytes = MAX(run->thread_bytes, ROUND_UP(piece_bytes, sizeof(float)));
+  uint64_t piece_bytes = block_made_bytes(block, MIN(piece_rows, rows));
+  run->thread_bytes = MAX(run->thread_bytes, ROUND_UP(piece_bytes, WORD_BYTES) + WORD_BYTES);
   run->total_bytes += block->matrix_count * bytes_of(block, rows);
+  run->packs |= block->matrix.format.kind == FORMAT_PACKED;
   block->overflows = false;
+}
+
+static void send_piece(const struct run *run, struct piece piece, const void *made, int thread) {
+  struct device *device = run->loader->device;
+  struct block *block = piece.block;
+  char *to = (char *)block->matrix.values + bytes_of(block, piece.rows.first) +
+             piece.rows.matrix * bytes_of(block, block->matrix.rows);
+  if (block->matrix.format.kind != FORMAT_PACKED)
+    device->upload(device, to, made, bytes_of(block, piece.rows.count));
+  else if (!device->pack(device, run->uploads ? to : NULL, made, piece.rows.count,
+                         block->matrix.columns,
+                         run->loader->packing_room.memory + thread * run->thread_bytes))
+    block->overflows = true;
 }
 
 static void load_piece(void *context, int index, int thread) {
   struct run *run = context;
-  if (run->failed) return;
-  struct block *block = run->pieces.items[index].block;
-  struct block_rows rows = run->pieces.items[index].rows;
-  struct device *device = run->loader->device;
-  char *staging = run->loader->staging + thread * run->thread_bytes;
+  struct piece piece = run->pieces.items[index];
+  if (run->failed || piece.block->overflows) return;
+  char *made = run->loader->pinned.memory + thread * run->thread_bytes;
   struct error error;
-  enum block_outcome outcome = block->overflows
-                                   ? BLOCK_OVERFLOWS
-                                   : block_make(block, run->checkpoint, rows, staging, &error);
-  if (outcome == BLOCK_OVERFLOWS) {
-    block->overflows = true;
-    error_failure(&error, "the checkpoint changed while it was being read");
-  }
-  if (outcome == BLOCK_UNREADABLE || (outcome == BLOCK_OVERFLOWS && run->uploads)) {
-    if (!atomic_exchange(&run->failed, true)) *run->error = error;
-    return;
-  }
-  uint64_t bytes = bytes_of(block, rows.count);
-  uint64_t offset = rows.matrix * bytes_of(block, block->matrix.rows) + bytes_of(block, rows.first);
-  if (run->uploads) device->upload(device, (char *)block->matrix.values + offset, staging, bytes);
-  run->done_bytes += bytes;
+  if (block_make(piece.block, run->checkpoint, piece.rows, made, &error))
+    send_piece(run, piece, made, thread);
+  else if (!atomic_exchange(&run->failed, true))
+    *run->error = error;
+  run->done_bytes += bytes_of(piece.block, piece.rows.count);
   if (thread == 0 && run->progress) progress_show(run->progress, run->done_bytes);
 }
 
-static bool reserve_staging(struct loader *loader, size_t bytes, struct error *error) {
-  if (bytes <= loader->staging_bytes) return true;
-  loader->staging = loader->device->allocate_pinned(loader->device, bytes);
-  loader->staging_bytes = loader->staging ? bytes : 0;
-  return loader->staging || error_failure(error, "too little pinned host memory to load weights");
+static bool reserve(struct staging *staging, void *(*allocate)(struct device *, size_t),
+                    struct device *device, size_t bytes) {
+  if (bytes <= staging->bytes) return true;
+  staging->memory = allocate(device, bytes);
+  staging->bytes = staging->memory ? bytes : 0;
+  return staging->memory;
+}
+
+static bool reserve_staging(const struct run *run, size_t bytes, struct error *error) {
+  struct loader *loader = run->loader;
+  struct device *device = loader->device;
+  if (!reserve(&loader->pinned, device->allocate_pinned, device, bytes))
+    return error_failure(error, "too little pinned host memory to load weights");
+  return !run->packs || reserve(&loader->packing_room, device->allocate, device, bytes) ||
+         error_failure(error, "%s has too little memory to pack weights", device->name);
 }
 
 static bool load(struct loader *loader, struct blocks *blocks, const struct checkpoint *checkpoint,
@@ -90,7 +102,7 @@ static bool load(struct loader *loader, struct blocks *blocks, const struct chec
     if (uploads || blocks->items[i].matrix.format.kind == FORMAT_PACKED)
       cut_into_pieces(&run, &blocks->items[i]);
   int thread_count = MIN(thread_pool_core_count(), MAX_THREADS);
-  run.failed = !reserve_staging(loader, thread_count * run.thread_bytes, error);
+  run.failed = !reserve_staging(&run, thread_count * run.thread_bytes, error);
   if (!run.failed && run.pieces.count) {
     struct progress progress =
         progress_start(uploads ? "loading weights" : "trying to pack weights", run.total_bytes);
@@ -102,6 +114,10 @@ static bool load(struct loader *loader, struct blocks *blocks, const struct chec
   }
   array_free(&run.pieces);
   return !run.failed;
+}
+
+uint64_t loader_packing_bytes(void) {
+  return MAX_THREADS * PIECE_BYTES;
 }
 
 bool loader_fill(struct loader *loader, struct blocks *blocks, const struct checkpoint *checkpoint,

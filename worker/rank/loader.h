@@ -3,18 +3,26 @@
 
 #include "worker/rank/block.h"
 
+// Memory that is kept from one run to the next, since a reload must not find too little.
+struct staging {
+  char *memory;
+  size_t bytes;
+};
+
 // Starts out zeroed, but for the first two.
 struct loader {
   struct device *device;
   bool shows_progress;
-  char *staging; // Kept from one run to the next, since pinned memory lasts as long as the device.
-  size_t staging_bytes;
+  struct staging pinned, packing_room;
 };
 
-// Fills the blocks. A packed one that overflows is an error.
+// What it takes of a GPU to pack weights of the usual widths.
+uint64_t loader_packing_bytes(void);
+
+// Fills the blocks, but for packed ones that overflow, which it marks.
 bool loader_fill(struct loader *loader, struct blocks *blocks, const struct checkpoint *checkpoint,
                  struct error *error);
 
-// Finds out which of the packed blocks overflow, and writes none.
+// Marks the packed blocks that would overflow, and writes none.
 bool loader_try_packing(struct loader *loader, struct blocks *blocks,
                         const struct checkpoint *checkpoint, struct error *error);

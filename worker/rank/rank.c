@@ -143,7 +143,7 @@ bool rank_check_refill(struct rank *rank, const struct checkpoint *checkpoint,
                        struct error *error) {
   struct forward *f = &rank->forward;
   f->device->adopt(f->device);
-  return weights_check(&f->weights, checkpoint, f->device, error);
+  return weights_check(&f->weights, checkpoint, error);
 }
 
 bool rank_refill(struct rank *rank, const struct checkpoint *checkpoint, struct error *error) {

@@ -1,8 +1,10 @@
 #include "worker/rank/recipe.h"
 
 #include "kernels/formats/matrix.h"
+#include "kernels/formats/packed.h"
 
 enum { ALIGNMENT_BYTES = 256 };
+_Static_assert(SHARD_ALIGNMENT % BAND_ROWS == 0, "a tied head starts a band of the embedding");
 
 struct layout {
   struct recipe recipe;
@@ -63,18 +65,17 @@ static struct matrix place(struct layout *layout, struct stack stack, enum dtype
   return block.matrix;
 }
 
-// Of the next block. The embedding is looked up by row, so it stays plain, and a tied head with it.
-// A router is too small to gain by packing.
+// Of the next block. Packing would not speed up a router, which is small, or an embedding that is
+// only looked up.
 static struct format choose_format(const struct layout *layout, enum weight_role role,
-                                   int first_column) {
+                                   int first_column, int columns) {
   const struct recipe *recipe = &layout->recipe;
   struct format given = recipe->checkpoint
                             ? checkpoint_format(recipe->checkpoint, role, layout->layer)
                             : checkpoint_announced_format(recipe->config, role, layout->layer);
-  if (format_is_quantised(given))
-    return recipe->precision.widens ? (struct format){0} : format_from(given, first_column);
-  bool packs = recipe->precision.packs && recipe->precision.weights == DTYPE_BF16 &&
-               role != WEIGHT_EMBEDDING && role != WEIGHT_ROUTER &&
+  if (format_is_quantised(given)) return format_from(given, first_column);
+  bool gains = role == WEIGHT_EMBEDDING ? recipe->config->tied_embeddings : role != WEIGHT_ROUTER;
+  bool packs = precision_packs(recipe->precision) && gains && columns <= PACKED_MAX_COLUMNS &&
                !(recipe->tried && recipe->tried->items[layout->blocks.count].overflows);
   return (struct format){.kind = packs ? FORMAT_PACKED : FORMAT_PLAIN};
 }
@@ -82,7 +83,8 @@ static struct format choose_format(const struct layout *layout, enum weight_role
 static struct matrix place_matrix(struct layout *layout, struct stack stack, struct range columns,
                                   int padded_columns) {
   return place(layout, stack, layout->recipe.precision.weights,
-               choose_format(layout, stack.roles[0], columns.first), columns, padded_columns);
+               choose_format(layout, stack.roles[0], columns.first, padded_columns), columns,
+               padded_columns);
 }
 
 static const void *place_vector(struct layout *layout, bool present, struct stack stack) {
@@ -192,20 +194,19 @@ struct weights recipe_place(const struct recipe *recipe) {
   struct weights weights = {.layers = NEW(struct layer_weights, config->layer_count),
                             .layer_count = config->layer_count,
                             .memory = recipe->memory};
-  uint64_t head_bytes =
-      (uint64_t)shard->vocab_width * config->hidden_size * dtype_bytes(recipe->precision.weights);
+  enum dtype dtype = recipe->precision.weights;
 
   // Padded so that every rank's slice of a tied head lies within it.
   struct stack table = single(WEIGHT_EMBEDDING, (struct range){0, config->vocab_size});
   table.padded_rows = shard->rank_count * shard->vocab_width;
   weights.embedding = place_rows(&layout, table);
-  uint64_t table_bytes = layout.bytes;
+  uint64_t unread_bytes = layout.bytes;
 
   weights.head.norm = place_whole(&layout, true, WEIGHT_FINAL_NORM, config->hidden_size);
   if (config->tied_embeddings) {
-    weights.head.weight = (struct matrix){.values = address_of(&layout, shard->rank * head_bytes),
-                                          .rows = shard->vocab_width,
-                                          .columns = config->hidden_size};
+    weights.head.weight = matrix_rows(&weights.embedding, dtype, shard->rank * shard->vocab_width,
+                                      shard->vocab_width);
+    unread_bytes -= matrix_bytes(&weights.embedding, dtype, shard->vocab_width);
   } else {
     struct stack head = single(WEIGHT_HEAD, shard->vocab);
     head.padded_rows = shard->vocab_width;
@@ -217,7 +218,6 @@ struct weights recipe_place(const struct recipe *recipe) {
   weights.blocks = layout.blocks;
   weights.bytes = layout.bytes;
   weights.expert_bytes = layout.expert_bytes;
-  weights.streamed_bytes =
-      layout.bytes - table_bytes - layout.expert_bytes + (config->tied_embeddings ? head_bytes : 0);
+  weights.streamed_bytes = layout.bytes - unread_bytes - layout.expert_bytes;
   return weights;
 }

@@ -65,17 +65,31 @@ static void log_packing(const struct blocks *tried, uint64_t bytes) {
 
 static void log_quantization(const struct quantization *quantization, struct precision precision) {
   if (precision.narrows_kv) log_warning("rounding the KV cache to fp8, which is lossy");
-  if (!format_is_quantised(quantization->format)) return;
-  const char *name = format_name(quantization->format.kind);
-  if (quantization->dialect == DIALECT_NONE)
+  if (format_is_quantised(quantization->format) && quantization->dialect == DIALECT_NONE)
     log_warning("rounding the layers' matrices to %s, which is lossy; `lockstep bench quality` "
                 "shows by how much",
-                name);
-  if (precision.widens)
-    log_warning("a GPU holds the %s weights' values as %s, so they save no memory or time", name,
-                dtype_name(precision.weights));
+                format_name(quantization->format.kind));
 }
 
+static const struct block *first_overflow(const struct blocks *blocks) {
+  for (size_t i = 0; i < blocks->count; i++)
+    if (blocks->items[i].overflows) return &blocks->items[i];
+  return NULL;
+}
+
+static bool load_again(struct weights *weights, struct recipe recipe, struct error *error) {
+  struct device *device = weights->loader.device;
+  struct weights again;
+  device->release(device, (void *)weights->memory);
+  if (!place_on(device, recipe, &again, error)) return false;
+  again.loader = weights->loader;
+  weights_free(weights);
+  *weights = again;
+  return weights_fill(weights, recipe.checkpoint, error);
+}
+
+// Only its values show whether a matrix packs. Nearly all do, so the first attempt assumes it, and
+// a second makes room for those that did not.
 bool weights_load(struct weights *weights, const struct model_config *config,
                   const struct shard *shard, const struct checkpoint *checkpoint,
                   struct device *device, struct error *error) {
@@ -83,27 +97,24 @@ bool weights_load(struct weights *weights, const struct model_config *config,
                           .shard = shard,
                           .precision = precision_of(device),
                           .checkpoint = checkpoint};
-  struct loader loader = {.device = device, .shows_progress = shard->rank == 0};
   if (shard->rank == 0) log_quantization(&config->quantization, recipe.precision);
-  struct weights trial = recipe_place(&recipe);
-  recipe.tried = &trial.blocks;
-  bool loaded = read_kv_scales(&trial, checkpoint, NULL, error) &&
-                loader_try_packing(&loader, &trial.blocks, checkpoint, error) &&
-                place_on(device, recipe, weights, error);
-  weights->loader = loader;
-  loaded = loaded && weights_fill(weights, checkpoint, error);
-  if (loaded && recipe.precision.packs) log_packing(&trial.blocks, weights->bytes);
-  weights_free(&trial);
-  return loaded;
+  if (!place_on(device, recipe, weights, error)) return false;
+  weights->loader = (struct loader){.device = device, .shows_progress = shard->rank == 0};
+  if (!read_kv_scales(weights, checkpoint, device, error) ||
+      !loader_fill(&weights->loader, &weights->blocks, checkpoint, error))
+    return false;
+  recipe.tried = &weights->blocks;
+  if (precision_packs(recipe.precision)) log_packing(recipe.tried, sizes_of(&recipe).bytes);
+  return !first_overflow(recipe.tried) || load_again(weights, recipe, error);
 }
 
 // Anything can be widened into a plain block, but would then be rounded a second time.
-static bool holds(const struct block *block, const struct checkpoint *checkpoint, bool widens) {
+static bool holds(const struct block *block, const struct checkpoint *checkpoint) {
   struct weight_slice source = block->sources[0].slice;
   struct format held = block->matrix.format;
   struct format given =
       format_from(checkpoint_format(checkpoint, source.role, source.layer), source.columns.first);
-  if (!format_is_quantised(held)) return widens || !format_is_quantised(given);
+  if (!format_is_quantised(held)) return !format_is_quantised(given);
   return given.kind == held.kind && given.group_columns == held.group_columns &&
          given.scale_dtype == held.scale_dtype;
 }
@@ -118,28 +129,29 @@ static bool refuse_block(const struct block *block, const struct checkpoint *che
 }
 
 bool weights_check(struct weights *weights, const struct checkpoint *checkpoint,
-                   struct device *device, struct error *error) {
+                   struct error *error) {
   const struct block *blocks = weights->blocks.items, *end = blocks + weights->blocks.count;
   for (const struct block *block = blocks; block < end; block++)
-    if (!holds(block, checkpoint, precision_of(device).widens))
+    if (!holds(block, checkpoint))
       return refuse_block(block, checkpoint, "is not quantised as the one that it would replace",
                           error);
   if (!read_kv_scales(weights, checkpoint, NULL, error) ||
       !loader_try_packing(&weights->loader, &weights->blocks, checkpoint, error))
     return false;
-  for (const struct block *block = blocks; block < end; block++)
-    if (block->overflows)
-      return refuse_block(block, checkpoint,
-                          "does not pack, as the one that it would replace does; start the group "
-                          "with --pack-weights off",
-                          error);
-  return true;
+  const struct block *overflow = first_overflow(&weights->blocks);
+  return !overflow ||
+         refuse_block(overflow, checkpoint,
+                      "does not pack, as the one that it would replace does; start the group "
+                      "with --pack-weights off",
+                      error);
 }
 
 bool weights_fill(struct weights *weights, const struct checkpoint *checkpoint,
                   struct error *error) {
   return read_kv_scales(weights, checkpoint, weights->loader.device, error) &&
-         loader_fill(&weights->loader, &weights->blocks, checkpoint, error);
+         loader_fill(&weights->loader, &weights->blocks, checkpoint, error) &&
+         (!first_overflow(&weights->blocks) ||
+          error_failure(error, "the checkpoint changed while it was being read"));
 }
 
 void weights_free(struct weights *weights) {

@@ -46,13 +46,16 @@ struct weights {
 struct precision {
   enum dtype weights, activations; // As in struct device.
   bool packs;                      // Those bf16 matrices that can be.
-  bool widens;                     // Quantised matrices, to plain ones.
   bool narrows_kv;                 // To FP8.
 };
 
 static inline struct precision precision_of(const struct device *device) {
   return (struct precision){device->weight_dtype, device->activation_dtype, device->packs_weights,
-                            !device_has_formats(device->kind), device->narrows_kv};
+                            device->narrows_kv};
+}
+
+static inline bool precision_packs(struct precision precision) {
+  return precision.packs && precision.weights == DTYPE_BF16;
 }
 
 struct weight_sizes {
@@ -72,7 +75,7 @@ bool weights_load(struct weights *weights, const struct model_config *config,
 
 // Whether a checkpoint of the same shape and dtype fits the formats that are in place.
 bool weights_check(struct weights *weights, const struct checkpoint *checkpoint,
-                   struct device *device, struct error *error);
+                   struct error *error);
 // Replaces every value where it lies, so graphs stay good. An error leaves a mixture.
 bool weights_fill(struct weights *weights, const struct checkpoint *checkpoint,
                   struct error *error);

@@ -187,11 +187,19 @@ static struct sequence *first_unfinished(struct sequence *sequence) {
   return sequence;
 }
 
+// A GPU multiplies tokens in tiles, and one that is begun costs nearly as much as one that is full.
+static size_t count_step_tokens(size_t decode_tokens, size_t prefill_tokens) {
+  enum { TILE_TOKENS = 256 };
+  size_t most = decode_tokens + prefill_tokens, beyond_tiles = most % TILE_TOKENS;
+  return decode_tokens && beyond_tiles <= prefill_tokens / 4 ? most - beyond_tiles : most;
+}
+
 // Gives what is left of the step to the oldest prompts, whether they have started or not.
 static void plan_prefills(struct scheduler *scheduler, struct step_plan *plan) {
   const struct step_limits *limits = &scheduler->limits;
   int prefill_tokens = plan->rows.count ? limits->mixed_prefill_tokens : limits->prefill_tokens;
-  size_t decode_tokens = plan->tokens.count, max_tokens = decode_tokens + (size_t)prefill_tokens;
+  size_t decode_tokens = plan->tokens.count;
+  size_t max_tokens = count_step_tokens(decode_tokens, (size_t)prefill_tokens);
   struct sequence *unfinished = first_unfinished(TAILQ_FIRST(&scheduler->running));
   struct sequence *queued = TAILQ_FIRST(&scheduler->waiting);
   scheduler->deferred_count = 0;

@@ -7,26 +7,26 @@
 constexpr int WARPS = 12, QUERIES = 16 * WARPS, GROUP_QUERIES = 64;
 constexpr int KEYS = 64, TILE_PAGES = KEYS / PAGE_TOKENS, STAGES = 3;
 
-template <typename T, int HEAD> struct workspace {
-  kv_tile<T, HEAD, KEYS> tiles[STAGES];
+template <typename Cell, int HEAD> struct workspace {
+  kv_tile<Cell, HEAD, KEYS> tiles[STAGES];
   uint4 query_fragments[HEAD / 16][WARPS * WARP]; // Only with warpgroups.
 };
 
 #ifdef HAS_WARPGROUPS
 // The queries wait in shared memory between tiles. Held in registers for the whole loop, they are
 // overwritten by ptxas 13.0, which takes a product's operand for dead once it has been used.
-template <typename T, int HEAD>
-__device__ static void park_queries(workspace<T, HEAD> &space, const queries<HEAD> &q) {
+template <typename Cell, int HEAD>
+__device__ static void park_queries(workspace<Cell, HEAD> &space, const queries<HEAD> &q) {
   for (int k = 0; k < HEAD / 16; k++) {
     const uint32_t(&words)[4] = q.fragments[k];
     space.query_fragments[k][threadIdx.x] = {words[0], words[1], words[2], words[3]};
   }
 }
 
-template <typename T, int HEAD>
-__device__ static void attend_stage(workspace<T, HEAD> &space, queries<HEAD> &q, int stage,
+template <typename Cell, int HEAD>
+__device__ static void attend_stage(workspace<Cell, HEAD> &space, queries<HEAD> &q, int stage,
                                     int position, bool masked) {
-  kv_tile<T, HEAD, KEYS> &kv = space.tiles[stage];
+  kv_tile<Cell, HEAD, KEYS> &kv = space.tiles[stage];
   float scores[KEYS / 8][4] = {};
   uint32_t weights[KEYS / 16][4];
 #pragma unroll
@@ -38,23 +38,23 @@ __device__ static void attend_stage(workspace<T, HEAD> &space, queries<HEAD> &q,
   begin_products(scores);
 #pragma unroll
   for (int k = 0; k < HEAD / 16; k++)
-    multiply_panel<T, false>(scores, q.fragments[k], kv.keys.at(0, 2 * k), k > 0);
+    multiply_panel<wide<Cell>, false>(scores, q.fragments[k], kv.keys.at(0, 2 * k), k > 0);
   finish_products(scores);
-  weigh_scores<T, HEAD, KEYS>(q, scores, weights, position, masked);
+  weigh_scores<wide<Cell>, HEAD, KEYS>(q, scores, weights, position, masked);
   begin_products(q.weighted);
 #pragma unroll
   for (int k = 0; k < KEYS / 16; k++)
 #pragma unroll
     for (int n = 0; n < HEAD / 8; n += 8)
-      multiply_panel<T, true>(q.weighted + n, weights[k], kv.values.at(16 * k, n), true);
+      multiply_panel<wide<Cell>, true>(q.weighted + n, weights[k], kv.values.at(16 * k, n), true);
   finish_products(q.weighted);
 }
 #else
-template <typename T, int HEAD>
-__device__ static void park_queries(workspace<T, HEAD> &, const queries<HEAD> &) {}
+template <typename Cell, int HEAD>
+__device__ static void park_queries(workspace<Cell, HEAD> &, const queries<HEAD> &) {}
 
-template <typename T, int HEAD>
-__device__ static void attend_stage(workspace<T, HEAD> &space, queries<HEAD> &q, int stage,
+template <typename Cell, int HEAD>
+__device__ static void attend_stage(workspace<Cell, HEAD> &space, queries<HEAD> &q, int stage,
                                     int position, bool masked) {
   attend_tile(q, space.tiles[stage], position, masked);
 }
@@ -62,10 +62,10 @@ __device__ static void attend_stage(workspace<T, HEAD> &space, queries<HEAD> &q,
 __device__ static void publish_to_warpgroups() {}
 #endif
 
-template <typename T, int HEAD>
+template <typename T, typename Cell, int HEAD>
 __global__ __launch_bounds__(WARPS *WARP, 1) static void attend_kernel(batch batch, attention op) {
   extern __shared__ __align__(1024) uint4 swizzled[];
-  auto &space = *(workspace<T, HEAD> *)swizzled;
+  auto &space = *(workspace<Cell, HEAD> *)swizzled;
   release_next();
   await_previous();
   // The last queries have the most keys to see, so they start first.
@@ -80,16 +80,18 @@ __global__ __launch_bounds__(WARPS *WARP, 1) static void attend_kernel(batch bat
   // The first warps each copy the keys or the values of one page of a tile.
   const int32_t *page_table = page_table_of(&batch, token.slot);
   int copied_row = warp % TILE_PAGES * PAGE_TOKENS, copies_values = warp / TILE_PAGES;
-  const T *cache = (const T *)kv_layer(&batch, &op) + copies_values * PAGE_TOKENS * HEAD +
-                   kv_page_offset(&op, 0, kv_head_of(&op, head));
+  const Cell *cache = (const Cell *)kv_layer(&batch, &op) + copies_values * PAGE_TOKENS * HEAD +
+                      kv_page_offset(&op, 0, kv_head_of(&op, head));
   auto find_page = [&](int position) {
     return page_table[min(position + copied_row, end - 1) / PAGE_TOKENS];
   };
+  auto copied = [&](int stage) {
+    return copies_values ? &space.tiles[stage].values : &space.tiles[stage].keys;
+  };
   auto copy_tile = [&](int stage, int position, int page) {
     if (position < end && warp < 2 * TILE_PAGES)
-      (copies_values ? space.tiles[stage].values : space.tiles[stage].keys)
-          .template copy_page<READ_AGAIN>(copied_row, cache + kv_page_offset(&op, page, 0),
-                                          end - position - copied_row);
+      copied(stage)->template copy_page<READ_AGAIN>(
+          copied_row, cache + kv_page_offset(&op, page, 0), end - position - copied_row);
     commit_copies();
   };
   int start = first_visible(&op, token.position) / KEYS * KEYS;
@@ -102,7 +104,7 @@ __global__ __launch_bounds__(WARPS *WARP, 1) static void attend_kernel(batch bat
   auto query = [&](int row) {
     return (const T *)op.qkv + qkv_offset(&op, first_token + min(row, count - 1), head);
   };
-  q.load(query(upper_row), query(upper_row + 8));
+  q.template load<Cell>(query(upper_row), query(upper_row + 8), scales_of<Cell>(op).x);
   park_queries(space, q);
   int group_first = token.position + warp / 4 * GROUP_QUERIES;
   int group_end = group_first < end ? min(group_first + GROUP_QUERIES, end) : 0;
@@ -110,6 +112,7 @@ __global__ __launch_bounds__(WARPS *WARP, 1) static void attend_kernel(batch bat
   int page = find_page(start + (STAGES - 1) * KEYS);
   for (int position = start, stage = 0; position < end; position += KEYS) {
     await_copies<STAGES - 2>();
+    if (warp < 2 * TILE_PAGES) copied(stage)->widen_page(copied_row);
     publish_to_warpgroups();
     __syncthreads();
     copy_tile((stage + STAGES - 1) % STAGES, position + (STAGES - 1) * KEYS, page);
@@ -126,7 +129,7 @@ __global__ __launch_bounds__(WARPS *WARP, 1) static void attend_kernel(batch bat
 #pragma unroll
   for (int r = 0; r < 2; r++) {
     int row = upper_row + 8 * r;
-    float scale = 1 / row_sum(q.sum[r]);
+    float scale = scales_of<Cell>(op).y / row_sum(q.sum[r]);
     if (row >= count) continue;
     uint32_t *out = (uint32_t *)((T *)op.out + attended_offset(&op, first_token + row, head));
 #pragma unroll
@@ -141,8 +144,9 @@ static void launch_head(cuda_device *cuda, const batch *batch, const attention *
   dim3 grid(op->head_count, CEIL_DIV(batch->longest_chunk, QUERIES), batch->chunk_count);
   // A card with no room for the queries has no warpgroups either.
   size_t shared_bytes = MIN(sizeof(workspace<__half, HEAD>), cuda->block_shared_bytes);
-  WITH_ACTIVATION_TYPE(
-      cuda, launch<attend_kernel<T, HEAD>>(cuda, grid, WARPS * WARP, shared_bytes, *batch, *op));
+  WITH_CACHE_TYPES(
+      cuda, op,
+      launch<attend_kernel<T, Cell, HEAD>>(cuda, grid, WARPS * WARP, shared_bytes, *batch, *op));
 }
 
 void cuda_attend_chunks(cuda_device *cuda, const batch *batch, const attention *op) {

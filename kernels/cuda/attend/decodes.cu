@@ -9,8 +9,8 @@
 constexpr int MAX_THREADS = SPLIT_WARPS_PER_SM * WARP;
 
 // Shared memory holds one of these for each warp, and then the block's workspace.
-template <typename T, int HEAD> union alignas(16) warp_space {
-  kv_tile<T, HEAD, PAGE_TOKENS> pages[SPLIT_STAGES];
+template <typename Cell, int HEAD> union alignas(16) warp_space {
+  kv_tile<Cell, HEAD, PAGE_TOKENS> pages[SPLIT_STAGES];
   float records[SPLIT_MAX_HEADS][HEAD + SPLIT_RECORD_EXTRA];
 };
 
@@ -65,15 +65,16 @@ __device__ static void load_heads(workspace<T, HEAD> &space, const attention &op
 }
 
 // A warp puts the new key and value into row `row` of a page, in shared memory and in the cache.
-template <typename T, int HEAD>
-__device__ static void store_new(const workspace<T, HEAD> &space, kv_tile<T, HEAD, PAGE_TOKENS> &kv,
-                                 T *page, int row) {
+template <typename T, typename Cell, int HEAD>
+__device__ static void store_new(const workspace<T, HEAD> &space,
+                                 kv_tile<Cell, HEAD, PAGE_TOKENS> &kv, Cell *page, int row,
+                                 float2 scales) {
   constexpr int PIECES = HEAD / PIECE;
   if (lane_index() < 2 * PIECES) {
     int is_value = lane_index() / PIECES, piece = lane_index() % PIECES;
-    uint4 values = ((const uint4 *)space.heads[NEW_KEY + is_value])[piece];
-    *(uint4 *)(is_value ? kv.values : kv.keys).at(row, piece) = values;
-    ((uint4 *)(page + (is_value * PAGE_TOKENS + row) * HEAD))[piece] = values;
+    *(uint4 *)(is_value ? kv.values : kv.keys).at(row, piece) = store_piece(
+        page + (is_value * PAGE_TOKENS + row) * HEAD + piece * PIECE,
+        space.heads[NEW_KEY + is_value] + piece * PIECE, is_value ? scales.y : scales.x);
   }
   __syncwarp();
 }
@@ -97,7 +98,7 @@ __device__ static void spill_records(float (*records)[HEAD + SPLIT_RECORD_EXTRA]
 // NULL into the output.
 template <typename T, int HEAD>
 __device__ static void merge_records(const float *records, int count, size_t stride, float *merged,
-                                     const attention &op, task task) {
+                                     const attention &op, task task, float value_scale) {
   constexpr int RECORD = HEAD + SPLIT_RECORD_EXTRA;
   for (int i = threadIdx.x; i < task.head_count * HEAD / 4; i += blockDim.x) {
     int head = i / (HEAD / 4), column = i % (HEAD / 4) * 4;
@@ -118,7 +119,7 @@ __device__ static void merge_records(const float *records, int count, size_t str
       *(float4 *)(merged + head * RECORD + column) = total;
       if (column == 0) *(float2 *)(merged + head * RECORD + HEAD) = {max, sum};
     } else {
-      float scale = sum == 0 ? 0 : 1 / sum; // Padding has seen no keys.
+      float scale = sum == 0 ? 0 : value_scale / sum; // Padding has seen no keys.
       *(uint2 *)((T *)op.out + attended_offset(&op, task.token, task.first_head + head) +
                  column) = {pack<T>(total.x * scale, total.y * scale),
                             pack<T>(total.z * scale, total.w * scale)};
@@ -126,18 +127,19 @@ __device__ static void merge_records(const float *records, int count, size_t str
   }
 }
 
-template <typename T, int HEAD>
+template <typename T, typename Cell, int HEAD>
 __global__ __launch_bounds__(MAX_THREADS, 1) static void attend_kernel(batch batch, attention op,
                                                                        const split *splits,
                                                                        float *split_records,
                                                                        unsigned *arrivals) {
   extern __shared__ uint4 shared[];
-  auto *of_warp = (warp_space<T, HEAD> *)shared;
+  auto *of_warp = (warp_space<Cell, HEAD> *)shared;
   auto &own = of_warp[warp_index()];
   auto &space = *(workspace<T, HEAD> *)(of_warp + warp_count());
   release_next();
   // While weights stream a load takes microseconds, so the way to the pages is only two loads long.
-  T *cache = (T *)kv_layer(&batch, &op);
+  Cell *cache = (Cell *)kv_layer(&batch, &op);
+  float2 scales = scales_of<Cell>(op);
   split split = splits[blockIdx.y];
   if (split.token < 0) return;
 
@@ -157,7 +159,7 @@ __global__ __launch_bounds__(MAX_THREADS, 1) static void attend_kernel(batch bat
   auto copy_next_page = [&](int stage) {
     int page = first_page + ids.turn * warp_count(),
         old_count = split.position - page * PAGE_TOKENS;
-    const T *from = cache + kv_page_offset(&op, ids.next(), kv_head);
+    const Cell *from = cache + kv_page_offset(&op, ids.next(), kv_head);
     if (page < end_page) {
       own.pages[stage].keys.template copy_page<READ_ONCE>(0, from, old_count);
       own.pages[stage].values.template copy_page<READ_ONCE>(0, from + PAGE_TOKENS * HEAD,
@@ -172,16 +174,18 @@ __global__ __launch_bounds__(MAX_THREADS, 1) static void attend_kernel(batch bat
 
   // Rows past the group repeat its last.
   queries<HEAD> q;
-  q.load(space.heads[min(lane_index() / 4, task.head_count - 1)],
-         space.heads[min(lane_index() / 4 + 8, task.head_count - 1)]);
+  q.template load<Cell>(space.heads[min(lane_index() / 4, task.head_count - 1)],
+                        space.heads[min(lane_index() / 4 + 8, task.head_count - 1)], scales.x);
   q.first[0] = q.first[1] = first;
   q.last[0] = q.last[1] = split.position;
   for (int page = first_page, stage = 0; page < end_page; page += warp_count()) {
     await_copies<SPLIT_STAGES - 1>();
+    own.pages[stage].keys.widen_page(0);
+    own.pages[stage].values.widen_page(0);
     __syncwarp();
     if (page == new_page)
       store_new(space, own.pages[stage], cache + kv_page_offset(&op, new_page_id, kv_head),
-                split.position % PAGE_TOKENS);
+                split.position % PAGE_TOKENS, scales);
     attend_tile(q, own.pages[stage], page * PAGE_TOKENS, true);
     __syncwarp();
     copy_next_page(stage);
@@ -196,10 +200,10 @@ __global__ __launch_bounds__(MAX_THREADS, 1) static void attend_kernel(batch bat
       split_records + first_split * split_floats + task.first_head * (HEAD + SPLIT_RECORD_EXTRA);
   merge_records<T, HEAD>(of_warp[0].records[0], warp_count(), sizeof own / sizeof(float),
                          split.part_count > 1 ? parts + split.part * split_floats : nullptr, op,
-                         task);
+                         task, scales.y);
   if (split.part_count > 1 &&
       arrive_last(arrivals + first_split * op.kv_head_count + kv_head, split.part_count))
-    merge_records<T, HEAD>(parts, split.part_count, split_floats, nullptr, op, task);
+    merge_records<T, HEAD>(parts, split.part_count, split_floats, nullptr, op, task, scales.y);
 }
 
 template <int HEAD>
@@ -209,10 +213,11 @@ static void launch_head(cuda_device *cuda, const batch *batch, const attention *
   split_grid splits = cuda_split_grid(cuda, batch->decode_count);
   int warps = min(splits.warp_count, (int)((cuda->block_shared_bytes - BLOCK_BYTES) / WARP_BYTES));
   dim3 grid(op->kv_head_count, batch->decode_count + splits.spare_count);
-  WITH_ACTIVATION_TYPE(cuda, launch<attend_kernel<T, HEAD>>(
-                                 cuda, grid, warps * WARP, warps * WARP_BYTES + BLOCK_BYTES, *batch,
-                                 *op, cuda->scratch.attend.splits, cuda->scratch.attend.records,
-                                 cuda->scratch.attend.arrivals));
+  WITH_CACHE_TYPES(cuda, op,
+                   launch<attend_kernel<T, Cell, HEAD>>(
+                       cuda, grid, warps * WARP, warps * WARP_BYTES + BLOCK_BYTES, *batch, *op,
+                       cuda->scratch.attend.splits, cuda->scratch.attend.records,
+                       cuda->scratch.attend.arrivals));
 }
 
 void cuda_attend_decodes(cuda_device *cuda, const batch *batch, const attention *op) {

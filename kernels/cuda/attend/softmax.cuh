@@ -3,19 +3,14 @@
 
 #include <float.h>
 
+#include "kernels/cuda/attend/cache.cuh"
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/tiles.cuh"
 
 // Scores times this are exponents of two.
 __device__ inline float score_scale(int head_size) {
-  return 1.44269504F * rsqrtf((float)head_size);
-}
-
-// Without exp2f's care for subnormal results.
-__device__ inline float quick_exp2(float exponent) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
-  return exponent;
+  return LOG2_E * rsqrtf((float)head_size);
 }
 
 // A warp normalises and rotates one head, WIDTH channels to a load. `to` may be `from`.
@@ -51,47 +46,28 @@ __device__ void rotate_head(T *to, const T *from, int head_size, int unrotated_s
   }
 }
 
-// Keys or values in shared memory, as panels of 64 channels. A row's pieces are permuted by its
-// index, so that eight rows meet all banks; Hopper's tensor cores know this as the 128-byte
-// swizzle.
-template <typename T, int HEAD, int ROWS> struct tile {
-  static constexpr int PANEL = 64, PANEL_PIECES = PANEL / PIECE;
-  T panels[HEAD / PANEL][ROWS][PANEL];
-
-  __device__ T *at(int row, int piece) {
-    return &panels[piece / PANEL_PIECES][row][(piece % PANEL_PIECES ^ row % 8) * PIECE];
-  }
-
-  // A warp starts copying a page's rows to those from `first_row` on, zeros after `real_count`.
-  template <reuse REUSE> __device__ void copy_page(int first_row, const T *from, int real_count) {
-    constexpr int LANES_PER_ROW = HEAD / PIECE;
-    int piece = lane_index() % LANES_PER_ROW;
-#pragma unroll
-    for (int i = 0; i < PAGE_TOKENS; i += WARP / LANES_PER_ROW) {
-      int row = i + lane_index() / LANES_PER_ROW;
-      copy_piece<REUSE>(at(row, piece) + first_row * PANEL, from + row * HEAD + piece * PIECE,
-                        row < real_count);
-    }
-  }
-};
-
-template <typename T, int HEAD, int ROWS> struct kv_tile { tile<T, HEAD, ROWS> keys, values; };
-
 // A warp's 16 queries and their softmax so far. A lane has parts of rows lane / 4 and lane / 4 + 8.
 template <int HEAD> struct queries {
   uint32_t fragments[HEAD / 16][4];
   float weighted[HEAD / 8][4]; // Values times exp2(score - max).
+  float scale;                 // Of the scores, to exponents of two.
   float max[2];
   float sum[2];          // This lane's share of the weights.
   int first[2], last[2]; // The positions that each row sees.
 
   // Takes this lane's two rows, and starts with no keys seen.
-  template <typename T> __device__ void load(const T *upper, const T *lower) {
+  template <typename Cell, typename T>
+  __device__ void load(const T *upper, const T *lower, float key_scale) {
 #pragma unroll
     for (int k = 0; k < HEAD / 16; k++)
-      for (int i = 0; i < 4; i++)
-        fragments[k][i] =
+      for (int i = 0; i < 4; i++) {
+        uint32_t pair =
             ((const uint32_t *)(i % 2 ? lower : upper))[8 * k + i / 2 * 4 + lane_index() % 4];
+        float2 values = unpack<T>(pair);
+        fragments[k][i] =
+            std::is_same_v<T, wide<Cell>> ? pair : pack<wide<Cell>>(values.x, values.y);
+      }
+    scale = score_scale(HEAD) * key_scale;
 #pragma unroll
     for (int n = 0; n < HEAD / 8; n++)
       for (int i = 0; i < 4; i++) weighted[n][i] = 0;
@@ -113,7 +89,7 @@ __device__ void weigh_scores(queries<HEAD> &q, float (&scores)[KEYS / 8][4],
         if (at < q.first[i / 2] || at > q.last[i / 2]) scores[n][i] = -INFINITY;
       }
   }
-  float scale = score_scale(HEAD);
+  float scale = q.scale;
 #pragma unroll
   for (int r = 0; r < 2; r++) {
     float max = -INFINITY;
@@ -138,9 +114,10 @@ __device__ void weigh_scores(queries<HEAD> &q, float (&scores)[KEYS / 8][4],
 }
 
 // A warp attends to a tile that starts at `position`. Values that no query sees must be finite.
-template <typename T, int HEAD, int KEYS>
-__device__ void attend_tile(queries<HEAD> &q, kv_tile<T, HEAD, KEYS> &kv, int position,
+template <typename Cell, int HEAD, int KEYS>
+__device__ void attend_tile(queries<HEAD> &q, kv_tile<Cell, HEAD, KEYS> &kv, int position,
                             bool masked) {
+  using T = wide<Cell>;
   int lane = lane_index();
   float scores[KEYS / 8][4] = {};
   uint32_t b[4], weights[KEYS / 16][4];

@@ -14,7 +14,7 @@ enum { CANDIDATES = 8, TIMINGS = 3 };
 static const float WORTHWHILE_SHARE = 0.97F;
 
 struct shape {
-  int token_count, rows, columns, finish, has_bias;
+  int token_count, rows, columns, out_pitch, finish, has_bias;
 };
 
 struct choice {
@@ -25,6 +25,7 @@ struct choice {
 // A projection as cuBLASLt wants it.
 struct product {
   const struct projection *op;
+  int out_pitch;
   cublasLtMatmulDescOpaque_t operation;
   cublasLtMatrixLayoutOpaque_t weight, in, out;
 };
@@ -61,14 +62,15 @@ void cublas_close(struct cublas_state *state) {
   free(state);
 }
 
-static void describe(struct product *product, const struct projection *op, enum dtype dtype) {
+static void describe(struct product *product, enum dtype dtype) {
+  const struct projection *op = product->op;
   cudaDataType type = dtype == DTYPE_F16 ? CUDA_R_16F : CUDA_R_16BF;
   cudaDataType out_type = op->finish == PROJECT_LOGITS ? CUDA_R_32F : type;
   int rows = op->weight.rows, columns = op->weight.columns;
-  product->op = op;
   CUBLAS_CHECK(cublasLtMatrixLayoutInit(&product->weight, type, columns, rows, columns));
   CUBLAS_CHECK(cublasLtMatrixLayoutInit(&product->in, type, columns, op->token_count, columns));
-  CUBLAS_CHECK(cublasLtMatrixLayoutInit(&product->out, out_type, rows, op->token_count, rows));
+  CUBLAS_CHECK(
+      cublasLtMatrixLayoutInit(&product->out, out_type, rows, op->token_count, product->out_pitch));
 
   cublasLtMatmulDesc_t operation = &product->operation;
   int32_t transposed = CUBLAS_OP_T;
@@ -119,8 +121,8 @@ static float time_ms(struct cuda_device *cuda, struct product *product,
 static cublasLtMatmulAlgo_t choose(struct cuda_device *cuda, struct product *product) {
   struct cublas_state *state = cuda->cublas;
   const struct projection *op = product->op;
-  struct shape shape = {op->token_count, op->weight.rows, op->weight.columns, op->finish,
-                        !!op->bias};
+  struct shape shape = {op->token_count,    op->weight.rows, op->weight.columns,
+                        product->out_pitch, op->finish,      !!op->bias};
   for (size_t i = 0; i < state->timed.count; i++)
     if (memcmp(&state->timed.items[i].shape, &shape, sizeof shape) == 0)
       return state->timed.items[i].algorithm;
@@ -144,9 +146,9 @@ static cublasLtMatmulAlgo_t choose(struct cuda_device *cuda, struct product *pro
   return candidates[best].algo;
 }
 
-void cublas_project(struct cuda_device *cuda, const struct projection *op) {
-  struct product product;
-  describe(&product, op, cuda->device.weight_dtype);
+void cublas_project(struct cuda_device *cuda, const struct projection *op, int out_pitch) {
+  struct product product = {.op = op, .out_pitch = out_pitch};
+  describe(&product, cuda->device.weight_dtype);
   cublasLtMatmulAlgo_t algorithm = choose(cuda, &product);
   multiply(cuda, &product, &algorithm);
 }

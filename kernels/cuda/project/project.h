@@ -1,4 +1,5 @@
-// Projections on a GPU: fused kernels for a few tokens, and cuBLASLt for more.
+// Projections on a GPU. A plain matrix has fused kernels for a few tokens, and cuBLASLt for more.
+// The formats that come in bands have a kernel for a few and one for many.
 #pragma once
 
 #include "kernels/allotter.h"
@@ -10,12 +11,13 @@ enum { FUSED_MAX_TOKENS = 16, ONE_TOKEN_MAX_COLUMNS = 8192, PIECE_VALUES = 8 };
 
 // What cuBLAS asks for on Hopper. Without one of ours it would allocate inside the graph.
 #define CUBLAS_WORKSPACE_BYTES (32 * MIB)
+#define WIDENED_BYTES (16 * MIB)
 
 struct project_scratch {
   void *normed;  // [token][hidden_size]
   void *ungated; // [token][2 * ffn_width]
   size_t ungated_bytes;
-  void *workspace;
+  void *workspace, *widened;
 };
 
 static inline struct project_scratch project_allot(struct allotter *allotter,
@@ -26,19 +28,27 @@ static inline struct project_scratch project_allot(struct allotter *allotter,
       (size_t)limits->token_count * 2 * limits->ffn_width * allotter->value_bytes;
   scratch.ungated = allot(allotter, scratch.ungated_bytes);
   scratch.workspace = allot(allotter, CUBLAS_WORKSPACE_BYTES);
+  scratch.widened = allot(allotter, WIDENED_BYTES);
   return scratch;
 }
 
 void cuda_project(struct device *device, const struct projection *op);
 
 // Its parts. The fused kernels need rows in pairs and columns in eights. That for one
-// token also needs Hopper, and at most ONE_TOKEN_MAX_COLUMNS.
+// token also needs Hopper, and at most ONE_TOKEN_MAX_COLUMNS. That for many needs warpgroups, and
+// leaves out the norm.
 void cuda_project_one(struct cuda_device *cuda, const struct projection *op);
 void cuda_project_few(struct cuda_device *cuda, const struct projection *op);
+void cuda_project_few_bands(struct cuda_device *cuda, const struct projection *op);
+void cuda_project_many_bands(struct cuda_device *cuda, const struct projection *op);
 void cuda_rms_norm(struct cuda_device *cuda, void *out, const struct projection *op);
 void cuda_gate(struct cuda_device *cuda, void *out, const void *in, size_t out_count);
 
-// The projection without its norm or gate.
+// `out` is the matrix's values, row-major, rounded if they have scales.
+void cuda_widen(struct cuda_device *cuda, void *out, const struct matrix *matrix);
+
+// The projection of a plain matrix, without its norm or gate. A token's outputs lie `out_pitch`
+// values after the last one's.
 struct cublas_state *cublas_open(void);
 void cublas_close(struct cublas_state *state);
-void cublas_project(struct cuda_device *cuda, const struct projection *op);
+void cublas_project(struct cuda_device *cuda, const struct projection *op, int out_pitch);

@@ -1,0 +1,226 @@
+// A projection of up to 16 tokens through a matrix that is not plain, with its norm, bias and
+// finish in one kernel. Its speed is the rate at which it streams weights.
+//
+// A block owns as many bands as make the matrix two blocks for each SM. As each ends, one of the
+// next kernel's takes its place, and keeps memory busy while that kernel must wait. A warp
+// multiplies one band, or a slice of each of its stages where the block has few.
+#include <algorithm>
+
+#include "kernels/cuda/project/fused.cuh"
+#include "kernels/cuda/project/ring.cuh"
+
+constexpr int BLOCKS_PER_SM = 2, MAX_CONSUMERS = 8, FEEDERS = 2, BAND_PAIRS = BAND_ROWS / 2;
+
+struct few_plan {
+  ring_shape ring;
+  int slice_count, slice_units; // The warps that share a band, and the units of each in a stage.
+  int pitch;                    // Of a stage's inputs, in bytes: the tokens', then the norm's.
+};
+
+// What a warp has gathered for eight tokens.
+struct alignas(16) token_sums {
+  float products[4];
+  float squares[4]; // The inputs times themselves, of which the diagonal counts.
+};
+
+template <typename T>
+__device__ static void feed_inputs(ring &ring, const few_plan &plan, char *stages,
+                                   const projection &op, band_tile tile) {
+  int columns = op.weight.columns;
+  await_previous();
+  ring_place place;
+  for (int unit = 0; unit < tile.end_unit; unit += plan.ring.unit_count) {
+    int width = tile.units_from(unit, plan.ring) * UNIT_COLUMNS;
+    ring.await_room(place);
+    for (int at = lane_index() * PIECE; at < width; at += WARP * PIECE) {
+      bool real = unit * UNIT_COLUMNS + at < columns;
+      int column = real ? unit * UNIT_COLUMNS + at : 0;
+      char *to = stages + place.offset + at * sizeof(T);
+      const T *from = (const T *)op.in + column;
+#pragma unroll 4
+      for (int token = 0; token < op.token_count; token++, to += plan.pitch, from += columns)
+        copy_piece<READ_BY_ALL>(to, from, real);
+      if (op.norm) copy_piece<READ_BY_ALL>(to, (const T *)op.norm + column, real);
+    }
+    ring.inputs[place.stage].arrive_with_pieces();
+    place.advance(plan.ring);
+  }
+}
+
+// All warps apply the norm's weights. Those of the block's first band also sum the squares.
+enum norm_duty { NO_NORM, WEIGHS, WEIGHS_AND_SQUARES };
+
+// Where this lane points `load_matrices` in the first stage.
+template <int TILES> struct input_rows {
+  int tokens[TILES], norm;
+
+  __device__ input_rows(const projection &op, const few_plan &plan, char *stages) {
+    int first = shared_address(stages) + lane_index() / 8 * sizeof(uint4);
+    for (int t = 0; t < TILES; t++)
+      tokens[t] = kept(first + min(8 * t + lane_index() % 8, op.token_count - 1) * plan.pitch);
+    norm = kept(first + op.token_count * plan.pitch);
+  }
+};
+
+template <typename T, bool HAS_SCALES, norm_duty DUTY, int TILES>
+__device__ static void multiply_unit(token_sums (&sums)[TILES], auto widen, unit_part part,
+                                     const input_rows<TILES> &rows, int offset) {
+  fragment weights[UNIT_FRAGMENTS];
+  widen(weights, 0, UNIT_FRAGMENTS);
+  float unscaled[TILES][4] = {};
+#pragma unroll
+  for (int f = 0; f < UNIT_FRAGMENTS; f += 2, offset += 4 * sizeof(uint4)) {
+    uint32_t norm[4], x[4];
+    if (DUTY) load_matrices(norm, shared_pointer(rows.norm + offset));
+    if (DUTY && NORM_SCALES_MATRIX<T>)
+      for (int i = 0; i < 2 * FRAGMENT_PAIRS; i++)
+        weights[f + i / 4][i % 4] = multiply_pairs<T>(weights[f + i / 4][i % 4], norm[i / 2]);
+#pragma unroll
+    for (int t = 0; t < TILES; t++) {
+      load_matrices(x, shared_pointer(rows.tokens[t] + offset));
+      if (DUTY == WEIGHS_AND_SQUARES && part.first_column == 0)
+        for (int i = 0; i < 4; i += 2)
+          multiply_tiles<T>(sums[t].squares, {x[i], 0, x[i + 1], 0}, x[i], x[i + 1]);
+      if (DUTY && !NORM_SCALES_MATRIX<T>)
+        for (int i = 0; i < 4; i++) x[i] = multiply_pairs<T>(x[i], norm[i]);
+      auto &products = HAS_SCALES ? unscaled[t] : sums[t].products;
+      multiply_tiles<T>(products, weights[f], x[0], x[1]);
+      multiply_tiles<T>(products, weights[f + 1], x[2], x[3]);
+    }
+  }
+  for (int t = 0; HAS_SCALES && t < TILES; t++)
+    for (int i = 0; i < 4; i++)
+      sums[t].products[i] += unscaled[t][i] * (i < 2 ? part.scales.x : part.scales.y);
+}
+
+template <typename T, norm_duty DUTY, typename Reader, int TILES>
+__device__ static void consume(token_sums (&sums)[TILES], staged_band<Reader> &band,
+                               const input_rows<TILES> &rows, ring &ring, const few_plan &plan,
+                               const bands &bands, int slice) {
+  int start = slice * plan.slice_units;
+  bool is_first_lane = kept(lane_index()) == 0;
+  ring_place place;
+  for (int first = 0; first < bands.unit_count; first += plan.ring.unit_count) {
+    ring.await_stage(place);
+    band.read(bands, place.offset, first, start,
+              min(start + plan.slice_units, bands.unit_count - first),
+              [&](auto widen, unit_part part, int i) {
+                multiply_unit<T, Reader::HAS_SCALES, DUTY>(
+                    sums, widen, part, rows, place.offset + i * UNIT_COLUMNS * sizeof(T));
+              });
+    __syncwarp();
+    if (is_first_lane) ring.consumed[place.stage].arrive();
+    place.advance(plan.ring);
+  }
+}
+
+// The consumers' sums on their way to the threads that finish them.
+template <int TILES> struct spilled_sums {
+  float2 products[MAX_CONSUMERS][8 * TILES][BAND_PAIRS];
+  float squares[MAX_CONSUMERS][8 * TILES];
+
+  __device__ void take(const token_sums (&sums)[TILES]) {
+    int warp = warp_index(), row_pair = lane_index() / 4;
+#pragma unroll
+    for (int t = 0; t < TILES; t++)
+      for (int i = 0; i < 2; i++) {
+        int token = lane_index() % 4 * 2 + i;
+        products[warp][8 * t + token][row_pair] = {sums[t].products[i], sums[t].products[2 + i]};
+        if (token == row_pair) squares[warp][8 * t + token] = sums[t].squares[i];
+      }
+  }
+};
+
+template <typename T, typename Reader, int TILES>
+__global__
+__launch_bounds__((MAX_CONSUMERS + FEEDERS) * WARP, BLOCKS_PER_SM) static void few_bands_kernel(
+    projection op, bands bands, few_plan plan, const __grid_constant__ band_maps maps) {
+  extern __shared__ __align__(128) char stages[];
+  __shared__ ring ring;
+  int warp = uniform_warp_index(), band_count = plan.ring.band_count;
+  int consumer_count = band_count * plan.slice_count;
+  band_tile tile = {(int)blockIdx.x * band_count, 0, bands.unit_count};
+  release_next();
+  ring.init(consumer_count);
+  __syncthreads();
+  if (warp == consumer_count)
+    return weight_feeder<Reader>{ring, plan.ring, bands, maps, stages}.feed(tile, READ_ONCE);
+  if (warp > consumer_count) return feed_inputs<T>(ring, plan, stages, op, tile);
+
+  // A warp finishes its own band, for four tokens at a time.
+  int band = warp % band_count, slice = warp / band_count,
+      token = slice * 4 + lane_index() / BAND_PAIRS;
+  int row = (tile.first_band + band) * BAND_ROWS + lane_index() % BAND_PAIRS * 2;
+  auto finishes = [&] { return token < op.token_count && row < op.weight.rows; };
+  staged_band<Reader> staged(bands, plan.ring, stages, band);
+  staged.reader.open(bands, min(tile.first_band + band, bands.count - 1), 0);
+  input_rows<TILES> rows(op, plan, stages);
+  await_previous();
+  row_pair<T> pair;
+  if (finishes()) pair.fetch(op, token, row);
+  token_sums sums[TILES] = {};
+  if (!op.norm)
+    consume<T, NO_NORM>(sums, staged, rows, ring.kept(), plan, bands, slice);
+  else if (band)
+    consume<T, WEIGHS>(sums, staged, rows, ring.kept(), plan, bands, slice);
+  else
+    consume<T, WEIGHS_AND_SQUARES>(sums, staged, rows, ring.kept(), plan, bands, slice);
+
+  auto &spilled = *(spilled_sums<TILES> *)stages;
+  synchronize_first_warps(consumer_count);
+  spilled.take(sums);
+  synchronize_first_warps(consumer_count);
+  while (finishes()) {
+    float2 y = {};
+    float squares = 0;
+#pragma unroll 2
+    for (int other = 0; other < plan.slice_count; other++) {
+      float2 part = spilled.products[other * band_count + band][token][lane_index() % BAND_PAIRS];
+      y = {y.x + part.x, y.y + part.y};
+      squares += spilled.squares[other * band_count][token];
+    }
+    pair.finish(op, y, squares);
+    token += 4 * plan.slice_count;
+    if (finishes()) pair.fetch(op, token, row);
+  }
+}
+
+template <typename Reader>
+static few_plan plan_for(const cuda_device *cuda, const projection *op, const bands &bands) {
+  constexpr int STAGE_WEIGHT_BYTES = 16 * MAX(Reader::UNIT_BYTES, 1024), LEAST_STAGES = 3;
+  int places = BLOCKS_PER_SM * cuda->sm_count, room = ring_room(cuda, BLOCKS_PER_SM);
+  int wave_count = CEIL_DIV(bands.count, places * MAX_CONSUMERS);
+  int band_count = CEIL_DIV(bands.count, wave_count * places);
+  int row_count = op->token_count + !!op->norm, unit_groups = most_groups_in(bands, 1);
+  int unit_bytes = band_count * (Reader::UNIT_BYTES + unit_groups * bands.record_bytes) +
+                   row_count * UNIT_COLUMNS * sizeof(__half);
+  int most_units = std::min({STAGE_WEIGHT_BYTES / (band_count * Reader::UNIT_BYTES),
+                             MAX(room / LEAST_STAGES / unit_bytes, 1), BOX_MAX_SIZE / unit_groups,
+                             bands.unit_count});
+
+  few_plan plan = {.slice_count = MIN(MAX_CONSUMERS / band_count, most_units)};
+  plan.slice_units = most_units / plan.slice_count;
+  int unit_count = plan.slice_count * plan.slice_units;
+  plan.pitch = padded(unit_count * UNIT_COLUMNS) * sizeof(__half);
+  plan.ring = ring_shape_for<Reader>(bands, band_count, unit_count, row_count * plan.pitch,
+                                     BOX_ALIGNMENT, room);
+  return plan;
+}
+
+// It asks for all its share of shared memory, or blocks would crowd onto the SMs that come free
+// first.
+template <typename T, typename Reader, int TILES>
+static void launch_tiles(cuda_device *cuda, const projection *op) {
+  bands bands = bands_of(op->weight);
+  few_plan plan = plan_for<Reader>(cuda, op, bands);
+  launch<few_bands_kernel<T, Reader, TILES>>(
+      cuda, CEIL_DIV(bands.count, plan.ring.band_count),
+      (plan.ring.band_count * plan.slice_count + FEEDERS) * WARP, ring_room(cuda, BLOCKS_PER_SM),
+      *op, bands, plan, map_bands<Reader>(cuda, bands, plan.ring));
+}
+
+void cuda_project_few_bands(cuda_device *cuda, const projection *op) {
+  WITH_READER(
+      cuda, op->weight,
+      (op->token_count <= 8 ? launch_tiles<T, Reader, 1> : launch_tiles<T, Reader, 2>)(cuda, op));
+}

@@ -1,0 +1,213 @@
+// A projection of many tokens through a matrix that is not plain, with its bias and finish, on
+// Hopper. The weights are widened into the registers of `wgmma`, and the tokens are its shared
+// operand.
+#include "kernels/cuda/project/tile_finish.cuh"
+
+template <int TOKENS> constexpr int UNIT_INPUT_BYTES = TOKENS *UNIT_COLUMNS * sizeof(__half);
+
+struct many_plan : tiling {
+  ring_shape ring;
+};
+
+#ifdef HAS_WARPGROUPS
+// By one thread. What lies beyond the tokens or the columns arrives as zeros.
+template <int TOKENS>
+__device__ static void feed_inputs(ring &ring, const many_plan &plan, char *stages,
+                                   const bands &bands, const CUtensorMap *inputs) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(inputs));
+  ring_place place;
+  for (int index = blockIdx.y; index < plan.tile_count(); index += gridDim.y) {
+    tile tile = plan.at(index, bands, plan.ring.unit_count);
+    await_previous();
+    for (int unit = tile.first_unit; unit < tile.end_unit; unit += plan.ring.unit_count) {
+      int unit_count = tile.units_from(unit, plan.ring);
+      arrivals &arrivals = ring.inputs[place.stage];
+      ring.await_room(place);
+      arrivals.expect(unit_count * UNIT_INPUT_BYTES<TOKENS>);
+      for (int i = 0; i < unit_count; i++) {
+        char *to = stages + place.offset + i * UNIT_INPUT_BYTES<TOKENS>;
+        int column = (unit + i) * UNIT_COLUMNS, token = tile.token_tile * TOKENS;
+        if (plan.sharers == 1)
+          arrivals.copy_box(to, inputs, {column, token}, evict_normally());
+        else
+          arrivals.copy_box_to_both(to + blockIdx.x * UNIT_INPUT_BYTES<TOKENS / 2>, inputs,
+                                    {column, token + (int)blockIdx.x * TOKENS / 2});
+      }
+      place.advance(plan.ring);
+    }
+  }
+}
+
+// The sums are kept in multiples of the scales of the group that is being added to them, so that
+// no weight is rounded. A scale too small to divide by is as good as zero.
+struct running_scales {
+  float2 now = {1, 1};
+  int group = -1;
+
+  template <int COUNT> __device__ void change(float (&sums)[COUNT][4], float2 scales) {
+    constexpr float LEAST = 0x1p-64F;
+    scales = {fabsf(scales.x) < LEAST ? LEAST : scales.x,
+              fabsf(scales.y) < LEAST ? LEAST : scales.y};
+    float2 ratios = {__fdividef(now.x, scales.x), __fdividef(now.y, scales.y)};
+#pragma unroll
+    for (int n = 0; n < COUNT; n++)
+      for (int i = 0; i < 4; i++) sums[n][i] *= i < 2 ? ratios.x : ratios.y;
+    now = scales;
+  }
+};
+
+// Half a unit is widened while the tensor cores work on the half before.
+template <typename T, int TOKENS, typename Reader>
+__device__ static void multiply_tile(float (&sums)[TOKENS / 8][4], staged_band<Reader> &band,
+                                     ring &ring, const many_plan &plan, ring_place &place,
+                                     panel stages, const bands &bands, band_tile tile) {
+  constexpr int HALF = UNIT_FRAGMENTS / 2;
+  running_scales scales;
+  arrivals *used = nullptr; // Of a stage that only the products in flight still read.
+  int lane = kept(lane_index());
+  auto free_used = [&] {
+    if (used && lane < plan.sharers) used->arrive_in_block(plan.sharers > 1 ? lane : blockIdx.x);
+    used = nullptr;
+  };
+  for (int first = tile.first_unit; first < tile.end_unit; first += plan.ring.unit_count) {
+    ring.await_stage(place);
+    band.read(bands, place.offset, first, 0, tile.units_from(first, plan.ring),
+              [&](auto widen, unit_part part, int i) {
+                if (Reader::HAS_SCALES && part.group != scales.group) {
+                  await_products(sums);
+                  scales.change(sums, part.scales), scales.group = part.group;
+                }
+                panel inputs = stages.after(place.offset).after(i * UNIT_INPUT_BYTES<TOKENS>);
+#pragma unroll
+                for (int f = 0; f < UNIT_FRAGMENTS; f += HALF) {
+                  fragment weights[HALF];
+                  widen(weights, f, HALF);
+                  begin_products(sums);
+                  for (int k = 0; k < HALF; k++)
+                    multiply_panel<T, false, TOKENS>(sums, weights[k],
+                                                     inputs.after((f + k) * 16 * sizeof(T)), true);
+                  commit_products();
+                  await_older_products<1>();
+                  if (f == 0) free_used();
+                }
+              });
+    used = &ring.consumed[place.stage];
+    place.advance(plan.ring);
+  }
+  await_products(sums);
+  free_used();
+  if (Reader::HAS_SCALES) scales.change(sums, {1, 1});
+}
+
+template <typename T, typename Reader, int TOKENS>
+__device__ static void consume(ring &ring, arrivals &sent, const many_plan &plan, char *stages,
+                               const bands &bands, const projection &op) {
+  staged_band<Reader> staged(bands, plan.ring, stages, warp_index());
+  auto open = [&](int index) {
+    tile tile = plan.at(index, bands, plan.ring.unit_count);
+    staged.reader.open(bands, min(tile.first_band + warp_index(), bands.count - 1),
+                       tile.first_unit);
+    return tile;
+  };
+  tile tile = open(blockIdx.y);
+  await_previous();
+  ring_place place;
+  for (int index = blockIdx.y; index < plan.tile_count();) {
+    int row = (tile.first_band + warp_index()) * BAND_ROWS + pair_row(lane_index(), 0);
+    int token = tile.token_tile * TOKENS + lane_index() % 4 * 2;
+    uint32_t bias = op.bias && row < op.weight.rows ? ((const uint32_t *)op.bias)[row / 2] : 0;
+    float sums[TOKENS / 8][4] = {};
+    multiply_tile<T, TOKENS>(sums, staged, ring, plan, place, stages, bands, tile);
+    if ((index += gridDim.y) < plan.tile_count()) tile = open(index);
+    float4 *parts = (float4 *)stages + threadIdx.x;
+    if (plan.split > 1) send_parts(sums, sent, parts, plan.split);
+#define FINISH(how)                                                                                \
+  case how: finish_tile(lane_output<T, how>(op, row, token, bias), sums, parts, plan.split); break
+    switch (op.finish) {
+      FINISH(PROJECT_STORE);
+      FINISH(PROJECT_ADD);
+      FINISH(PROJECT_GATE);
+      FINISH(PROJECT_LOGITS);
+    }
+#undef FINISH
+  }
+  // A block must outlive its sharer's last arrival.
+  if (plan.sharers > 1) await_cluster();
+}
+#endif
+
+template <typename T, typename Reader, int TOKENS>
+__global__ __launch_bounds__(THREADS, blocks_per_sm(TOKENS)) static void many_bands_kernel(
+    projection op, bands bands, many_plan plan, const __grid_constant__ band_maps maps,
+    const __grid_constant__ CUtensorMap inputs) {
+#ifdef HAS_WARPGROUPS
+  extern __shared__ __align__(1024) char stages[];
+  __shared__ ring ring;
+  __shared__ arrivals sent;
+  release_next();
+  if (threadIdx.x == 0) sent.init();
+  ring.init(plan.sharers * TILE_BANDS);
+  if (plan.sharers > 1)
+    cooperative_groups::this_cluster().sync();
+  else
+    __syncthreads();
+  // The feeders give their registers to the consumers.
+  if (threadIdx.x < CONSUMERS) {
+    asm volatile(
+        "setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(blocks_per_sm(TOKENS) == 2 ? 96 : 232));
+    consume<T, Reader, TOKENS>(ring.kept(), sent, plan, stages, bands, op);
+  } else {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if (warp_index() == TILE_BANDS) {
+      weight_feeder<Reader> feeder = {ring, plan.ring, bands, maps, stages};
+      for (int index = blockIdx.y; index < plan.tile_count(); index += gridDim.y)
+        feeder.feed(plan.at(index, bands, plan.ring.unit_count),
+                    plan.token_tile_count == 1 ? READ_ONCE : READ_AGAIN);
+    } else if (threadIdx.x == CONSUMERS + WARP) {
+      feed_inputs<TOKENS>(ring, plan, stages, bands, &inputs);
+    }
+  }
+#else
+  __trap();
+#endif
+}
+
+// The inputs as boxes of one unit's columns, swizzled as `wgmma` reads them.
+static CUtensorMap map_inputs(const projection *op, unsigned box_tokens) {
+  cuuint64_t columns = op->weight.columns, tokens = op->token_count,
+             pitch = columns * sizeof(__half);
+  return map_boxes(
+      {op->in, {columns, tokens, 1}, {pitch, tokens * pitch}, {UNIT_COLUMNS, box_tokens, 1}},
+      CU_TENSOR_MAP_DATA_TYPE_UINT16, CU_TENSOR_MAP_SWIZZLE_128B);
+}
+
+template <typename T, typename Reader, int TOKENS = MIN_TOKENS>
+static void launch_tiling(cuda_device *cuda, const projection *op, const bands &bands,
+                          tiling tiling, int at_once) {
+  if constexpr (TOKENS < MAX_TOKENS)
+    if (tiling.tokens > TOKENS)
+      return launch_tiling<T, Reader, next_length(TOKENS)>(cuda, op, bands, tiling, at_once);
+  constexpr int SWIZZLE_ALIGNMENT = 1024;
+  int stage_units = TOKENS <= 128 && most_groups_in(bands, 1) <= 2 ? 2 : 1;
+  size_t room = ring_room(cuda, blocks_per_sm(TOKENS));
+  many_plan plan = {tiling, ring_shape_for<Reader>(bands, TILE_BANDS, stage_units,
+                                                   stage_units * UNIT_INPUT_BYTES<TOKENS>,
+                                                   SWIZZLE_ALIGNMENT, room)};
+  int cluster_size = tiling.split * tiling.sharers;
+  int cluster_count = CEIL_DIV(tiling.tile_count(), CEIL_DIV(tiling.tile_count(), at_once));
+  launch_clusters<many_bands_kernel<T, Reader, TOKENS>>(
+      cuda, dim3(cluster_size, cluster_count), cluster_size, THREADS, room, *op, bands, plan,
+      map_bands<Reader>(cuda, bands, plan.ring), map_inputs(op, TOKENS / tiling.sharers));
+}
+
+template <typename T, typename Reader>
+static void launch_best(cuda_device *cuda, const projection *op) {
+  constexpr auto WIDEST_KERNEL = many_bands_kernel<T, Reader, MAX_TOKENS>;
+  bands bands = bands_of(op->weight);
+  tiling tiling = choose_tiling<WIDEST_KERNEL>(cuda, bands, op->token_count);
+  launch_tiling<T, Reader>(cuda, op, bands, tiling, clusters_at_once<WIDEST_KERNEL>(cuda, tiling));
+}
+
+void cuda_project_many_bands(cuda_device *cuda, const projection *op) {
+  WITH_READER(cuda, op->weight, launch_best<T, Reader>(cuda, op));
+}

@@ -1,0 +1,124 @@
+"""Lockstep behind a gRPC client, and vLLM in process, set up alike and on random weights."""
+
+import contextlib
+import json
+import os
+import time
+import uuid
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import grpc
+from lockstep_client import wire
+
+from bench.launching import launched
+from bench.loads import Generate
+from bench.program import binary
+from bench.shapes import Shape
+
+MAX_CONTEXT, MAX_BATCH, KV_TOKENS = 8192, 128, 150_000
+START_TIMEOUT_S = 600
+
+INT4_WEIGHTS = {
+    "num_bits": 4,
+    "type": "int",
+    "symmetric": True,
+    "strategy": "group",
+    "group_size": 128,
+}
+QUANTIZATION_CONFIGS: dict[str, dict[str, Any] | None] = {
+    "bf16": None,
+    "fp8": {"quant_method": "fp8", "activation_scheme": "dynamic"},
+    "int4": {
+        "quant_method": "compressed-tensors",
+        "format": "pack-quantized",
+        "ignore": ["lm_head"],
+        "config_groups": {"all": {"targets": ["Linear"], "weights": INT4_WEIGHTS}},
+    },
+}
+
+
+class Setup(NamedTuple):
+    shape: Shape
+    format: str
+    folder: Path
+
+    def kv_dtype(self) -> str:
+        return "fp8" if self.format == "fp8" else "auto"
+
+    def token_bytes(self) -> int:
+        value_bytes = 1 if self.kv_dtype() == "fp8" else 2
+        return 2 * self.shape.layers * self.shape.kv_heads * self.shape.head_size * value_bytes
+
+    def write_config(self) -> None:
+        config: dict[str, Any] = {"architectures": ["LlamaForCausalLM"], **self.shape.config()}
+        config |= {"model_type": "llama", "torch_dtype": "bfloat16"}
+        if quantization := QUANTIZATION_CONFIGS[self.format]:
+            config["quantization_config"] = quantization
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (self.folder / "config.json").write_text(json.dumps(config))
+
+    def lockstep_options(self) -> list[str]:
+        return [f"--model={self.folder}", "--random-weights", f"--kv-cache-dtype={self.kv_dtype()}"]
+
+
+@contextlib.asynccontextmanager
+async def lockstep(setup: Setup, *options: str) -> AsyncIterator[Generate]:
+    command = [binary(), "serve", *setup.lockstep_options(), "--listen=127.0.0.1:0", *options]
+    command += [
+        f"--max-context={MAX_CONTEXT}",
+        f"--max-batch={MAX_BATCH}",
+        f"--kv-tokens={KV_TOKENS}",
+    ]
+    with launched(command, setup.folder / "lockstep.log", START_TIMEOUT_S) as address:
+        # Beneath AsyncClient, whose work for each reply would hold up 128 streams.
+        connection = wire.Connection(grpc.aio, address, "", False, None)
+
+        async def generate(prompt: list[int], count: int) -> list[float]:
+            fields = {"max_tokens": count, "ignore_eos": True, "sampling": {"temperature": 0}}
+            replies = connection.call(wire.INFERENCE, "Generate", tokens={"ids": prompt}, **fields)
+            return [time.perf_counter() async for reply in replies for _ in reply.token_ids]
+
+        try:
+            yield generate
+        finally:
+            await connection.close()
+
+
+@contextlib.asynccontextmanager
+async def vllm(setup: Setup) -> AsyncIterator[Generate]:
+    os.environ.update(VLLM_NO_USAGE_STATS="1", HF_HUB_OFFLINE="1", VLLM_HOST_IP="127.0.0.1")
+    from vllm import AsyncEngineArgs, SamplingParams
+    from vllm.sampling_params import RequestOutputKind
+    from vllm.v1.engine.async_llm import AsyncLLM
+
+    arguments = AsyncEngineArgs(
+        model=str(setup.folder),
+        load_format="dummy",
+        skip_tokenizer_init=True,
+        max_model_len=MAX_CONTEXT,
+        max_num_seqs=MAX_BATCH,
+        max_num_batched_tokens=MAX_CONTEXT,
+        kv_cache_dtype=setup.kv_dtype(),
+        kv_cache_memory_bytes=KV_TOKENS * setup.token_bytes(),
+        gpu_memory_utilization=0.05,  # Only checked, since the cache's size is given.
+        disable_log_stats=True,
+    )
+    engine = AsyncLLM.from_engine_args(arguments)
+
+    async def generate(prompt: list[int], count: int) -> list[float]:
+        sampling = SamplingParams(
+            temperature=0,
+            max_tokens=count,
+            ignore_eos=True,
+            detokenize=False,
+            output_kind=RequestOutputKind.DELTA,
+        )
+        replies = engine.generate({"prompt_token_ids": prompt}, sampling, uuid.uuid4().hex)
+        return [time.perf_counter() async for reply in replies for _ in reply.outputs[0].token_ids]
+
+    try:
+        yield generate
+    finally:
+        engine.shutdown()
