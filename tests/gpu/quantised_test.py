@@ -34,7 +34,7 @@ def error_of_bf16(config, ids, folder):
     return root_mean_square(Reference(plain, np.float32, round_to_bf16).score(ids) - exact)
 
 
-@pytest.mark.parametrize(("name", "tp"), zip(PUBLISHED, [1, 2, 3] * 3, strict=False))
+@pytest.mark.parametrize(("name", "tp"), [(name, i % 3 + 1) for i, name in enumerate(PUBLISHED)])
 def test_what_the_real_tools_wrote(name, tp, start_group, report, tmp_path):
     model = public_data("quantised") / name
     expected = json.loads((model / "expected.json").read_text())

@@ -30,23 +30,33 @@ template <typename Cell> __device__ float2 scales_of(const attention &op) {
   return IS_NARROW<Cell> ? *(const float2 *)op.kv_scales : float2{1, 1};
 }
 
-__device__ inline uint4 widen_cells(uint2 cells) {
-  auto widen = [](uint32_t two) {
-    __half2_raw pair = __nv_cvt_fp8x2_to_halfraw2(two, __NV_E4M3);
-    return reinterpret_cast<uint32_t &>(pair);
-  };
-  return {widen(cells.x), widen(cells.x >> 16), widen(cells.y), widen(cells.y >> 16)};
+// The two E4M3 values in the lower half.
+__device__ inline uint32_t widen_cells(uint32_t cells) {
+  __half2_raw pair = __nv_cvt_fp8x2_to_halfraw2(cells, __NV_E4M3);
+  return reinterpret_cast<uint32_t &>(pair);
 }
 
-// Writes a piece to the cache, and returns it as a tile would get it from there.
-template <typename T, typename Cell>
-__device__ uint4 store_piece(Cell *to, const T *from, float scale) {
+// Sixteen bytes of cells for these values.
+template <typename Cell, typename T> __device__ uint4 cells_of(const T *values, float scale) {
   if constexpr (IS_NARROW<Cell>) {
-    alignas(uint2) Cell cells[PIECE];
-    for (int i = 0; i < PIECE; i++) cells[i] = Cell((float)from[i] / scale);
-    return widen_cells(*(uint2 *)to = *(uint2 *)cells);
+    alignas(uint4) Cell cells[sizeof(uint4)];
+    for (Cell &cell : cells) cell = Cell((float)*values++ / scale);
+    return *(uint4 *)cells;
   } else {
-    return *(uint4 *)to = *(const uint4 *)from;
+    return *(const uint4 *)values;
+  }
+}
+
+// A warp starts copying a page's rows to those of a tile from `first_row` on, zeros after
+// `real_count`.
+template <reuse REUSE, typename Tile, typename Cell>
+__device__ void copy_page(Tile &tile, int first_row, const Cell *from, int real_count) {
+  int piece = lane_index() % Tile::ROW_PIECES;
+#pragma unroll
+  for (int i = 0; i < PAGE_TOKENS; i += WARP / Tile::ROW_PIECES) {
+    int row = i + lane_index() / Tile::ROW_PIECES;
+    copy_piece<REUSE>(tile.at(row, piece, first_row),
+                      (const uint4 *)from + row * Tile::ROW_PIECES + piece, row < real_count);
   }
 }
 
@@ -55,52 +65,49 @@ __device__ uint4 store_piece(Cell *to, const T *from, float scale) {
 // swizzle.
 template <typename Cell, int HEAD, int ROWS> struct tile {
   static constexpr int PANEL = 64, PANEL_PIECES = PANEL / PIECE;
-  static constexpr int LANES_PER_ROW = HEAD * sizeof(Cell) / sizeof(uint4);
+  static constexpr int ROW_PIECES = HEAD * sizeof(Cell) / sizeof(uint4); // In the cache.
   wide<Cell> panels[HEAD / PANEL][ROWS][PANEL];
 
-  __device__ wide<Cell> *at(int row, int piece) {
-    return &panels[piece / PANEL_PIECES][row][(piece % PANEL_PIECES ^ row % 8) * PIECE];
+  // `first_row` is a multiple of eight.
+  __device__ wide<Cell> *at(int row, int piece, int first_row = 0) {
+    return &panels[piece / PANEL_PIECES][row][(piece % PANEL_PIECES ^ row % 8) * PIECE] +
+           first_row * PANEL;
   }
 
-  // A warp starts copying a page's rows to those from `first_row` on, zeros after `real_count`.
-  template <reuse REUSE>
-  __device__ void copy_page(int first_row, const Cell *from, int real_count) {
-#pragma unroll
-    for (int i = 0; i < PAGE_TOKENS; i += WARP / LANES_PER_ROW) {
-      int row = i + lane_index() / LANES_PER_ROW;
-      copy_piece<REUSE>(at(row, own_piece()) + first_row * PANEL,
-                        (const uint4 *)(from + row * HEAD) + lane_index() % LANES_PER_ROW,
-                        row < real_count);
-    }
-  }
-
-  // By the same warp, once its copies are done.
+  // By the warp that has copied the page. Some lanes start with the second half of their cells, so
+  // that together they meet all banks.
   __device__ void widen_page(int first_row) {
-    constexpr int ROW_STEP = WARP / LANES_PER_ROW, COUNT = PAGE_TOKENS / ROW_STEP;
+    constexpr int ROW_STEP = WARP / ROW_PIECES, COUNT = PAGE_TOKENS / ROW_STEP;
     if constexpr (IS_NARROW<Cell>) {
-      auto place = [&](int i, int other) {
-        return at(i * ROW_STEP + lane_index() / LANES_PER_ROW, own_piece() ^ other) +
-               first_row * PANEL;
-      };
-      uint2 cells[COUNT][2];
+      int row = lane_index() / ROW_PIECES, piece = lane_index() % ROW_PIECES, half = piece / 4;
+      uint2 cells[2 * COUNT];
 #pragma unroll
       for (int i = 0; i < 2 * COUNT; i++)
-        cells[i / 2][i % 2] = ((const uint2 *)place(i / 2, 0))[(own_piece() ^ i) % 2];
+        cells[i] = ((const uint2 *)at(row + i / 2 * ROW_STEP, piece, first_row))[half ^ i % 2];
+      __syncwarp();
 #pragma unroll
       for (int i = 0; i < 2 * COUNT; i++)
-        *(uint4 *)place(i / 2, i % 2) = widen_cells(cells[i / 2][i % 2]);
+        *(uint4 *)at(row + i / 2 * ROW_STEP, 2 * piece + (half ^ i % 2),
+                     first_row) = {widen_cells(cells[i].x), widen_cells(cells[i].x >> 16),
+                                   widen_cells(cells[i].y), widen_cells(cells[i].y >> 16)};
     }
   }
+};
 
-private:
-  // Narrow cells land in one of the two pieces that they widen into, so that the lanes meet all
-  // banks.
-  __device__ static int own_piece() {
-    int index = lane_index() % LANES_PER_ROW;
-    return IS_NARROW<Cell> ? 2 * index + index / 4 : index;
+// A page of E4M3 that only one warp reads is widened in its registers.
+template <int HEAD> struct narrow_page {
+  static constexpr int ROW_PIECES = HEAD / sizeof(uint4);
+  uint4 pieces[PAGE_TOKENS * ROW_PIECES];
+
+  __device__ uint4 *at(int row, int piece, int = 0) {
+    return &pieces[row * ROW_PIECES + (piece ^ row * ROW_PIECES / 8 % ROW_PIECES)];
   }
 };
 
-template <typename Cell, int HEAD, int ROWS> struct kv_tile {
-  tile<Cell, HEAD, ROWS> keys, values;
-};
+template <typename Tile> struct keys_and_values { Tile keys, values; };
+
+template <typename Cell, int HEAD, int ROWS>
+using kv_tile = keys_and_values<tile<Cell, HEAD, ROWS>>;
+template <typename Cell, int HEAD>
+using kv_page = keys_and_values<
+    std::conditional_t<IS_NARROW<Cell>, narrow_page<HEAD>, tile<Cell, HEAD, PAGE_TOKENS>>>;

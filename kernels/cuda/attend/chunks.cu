@@ -90,8 +90,8 @@ __global__ __launch_bounds__(WARPS *WARP, 1) static void attend_kernel(batch bat
   };
   auto copy_tile = [&](int stage, int position, int page) {
     if (position < end && warp < 2 * TILE_PAGES)
-      copied(stage)->template copy_page<READ_AGAIN>(
-          copied_row, cache + kv_page_offset(&op, page, 0), end - position - copied_row);
+      copy_page<READ_AGAIN>(*copied(stage), copied_row, cache + kv_page_offset(&op, page, 0),
+                            end - position - copied_row);
     commit_copies();
   };
   int start = first_visible(&op, token.position) / KEYS * KEYS;

@@ -10,7 +10,7 @@ constexpr int MAX_THREADS = SPLIT_WARPS_PER_SM * WARP;
 
 // Shared memory holds one of these for each warp, and then the block's workspace.
 template <typename Cell, int HEAD> union alignas(16) warp_space {
-  kv_tile<Cell, HEAD, PAGE_TOKENS> pages[SPLIT_STAGES];
+  kv_page<Cell, HEAD> pages[SPLIT_STAGES];
   float records[SPLIT_MAX_HEADS][HEAD + SPLIT_RECORD_EXTRA];
 };
 
@@ -66,20 +66,20 @@ __device__ static void load_heads(workspace<T, HEAD> &space, const attention &op
 
 // A warp puts the new key and value into row `row` of a page, in shared memory and in the cache.
 template <typename T, typename Cell, int HEAD>
-__device__ static void store_new(const workspace<T, HEAD> &space,
-                                 kv_tile<Cell, HEAD, PAGE_TOKENS> &kv, Cell *page, int row,
-                                 float2 scales) {
-  constexpr int PIECES = HEAD / PIECE;
+__device__ static void store_new(const workspace<T, HEAD> &space, kv_page<Cell, HEAD> &kv,
+                                 Cell *page, int row, float2 scales) {
+  constexpr int PIECES = decltype(kv.keys)::ROW_PIECES;
   if (lane_index() < 2 * PIECES) {
     int is_value = lane_index() / PIECES, piece = lane_index() % PIECES;
-    *(uint4 *)(is_value ? kv.values : kv.keys).at(row, piece) = store_piece(
-        page + (is_value * PAGE_TOKENS + row) * HEAD + piece * PIECE,
-        space.heads[NEW_KEY + is_value] + piece * PIECE, is_value ? scales.y : scales.x);
+    uint4 cells = cells_of<Cell>(space.heads[NEW_KEY + is_value] + piece * (HEAD / PIECES),
+                                 is_value ? scales.y : scales.x);
+    *(uint4 *)(is_value ? kv.values : kv.keys).at(row, piece) = cells;
+    ((uint4 *)(page + (is_value * PAGE_TOKENS + row) * HEAD))[piece] = cells;
   }
   __syncwarp();
 }
 
-template <int HEAD>
+template <bool IN_FOURS, int HEAD>
 __device__ static void spill_records(float (*records)[HEAD + SPLIT_RECORD_EXTRA],
                                      const queries<HEAD> &q, int head_count) {
 #pragma unroll
@@ -88,8 +88,14 @@ __device__ static void spill_records(float (*records)[HEAD + SPLIT_RECORD_EXTRA]
     float sum = row_sum(q.sum[r]);
     if (head >= head_count) continue;
 #pragma unroll
-    for (int n = 0; n < HEAD / 8; n++)
-      *(float2 *)&records[head][8 * n + column] = {q.weighted[n][2 * r], q.weighted[n][2 * r + 1]};
+    for (int n = 0; n < HEAD / 8; n += 2) {
+      const float *a = q.weighted[n] + 2 * r, *b = q.weighted[n + 1] + 2 * r;
+      float2 *to = (float2 *)&records[head][8 * n];
+      if (IN_FOURS)
+        to[column] = {a[0], b[0]}, to[column + 1] = {a[1], b[1]};
+      else
+        to[column / 2] = {a[0], a[1]}, to[4 + column / 2] = {b[0], b[1]};
+    }
     if (column == 0) *(float2 *)&records[head][HEAD] = {q.max[r], sum};
   }
 }
@@ -161,9 +167,8 @@ __global__ __launch_bounds__(MAX_THREADS, 1) static void attend_kernel(batch bat
         old_count = split.position - page * PAGE_TOKENS;
     const Cell *from = cache + kv_page_offset(&op, ids.next(), kv_head);
     if (page < end_page) {
-      own.pages[stage].keys.template copy_page<READ_ONCE>(0, from, old_count);
-      own.pages[stage].values.template copy_page<READ_ONCE>(0, from + PAGE_TOKENS * HEAD,
-                                                            old_count);
+      copy_page<READ_ONCE>(own.pages[stage].keys, 0, from, old_count);
+      copy_page<READ_ONCE>(own.pages[stage].values, 0, from + PAGE_TOKENS * HEAD, old_count);
     }
     commit_copies();
   };
@@ -174,14 +179,13 @@ __global__ __launch_bounds__(MAX_THREADS, 1) static void attend_kernel(batch bat
 
   // Rows past the group repeat its last.
   queries<HEAD> q;
-  q.template load<Cell>(space.heads[min(lane_index() / 4, task.head_count - 1)],
-                        space.heads[min(lane_index() / 4 + 8, task.head_count - 1)], scales.x);
+  q.template load<Cell, IS_NARROW<Cell>>(
+      space.heads[min(lane_index() / 4, task.head_count - 1)],
+      space.heads[min(lane_index() / 4 + 8, task.head_count - 1)], scales.x);
   q.first[0] = q.first[1] = first;
   q.last[0] = q.last[1] = split.position;
   for (int page = first_page, stage = 0; page < end_page; page += warp_count()) {
     await_copies<SPLIT_STAGES - 1>();
-    own.pages[stage].keys.widen_page(0);
-    own.pages[stage].values.widen_page(0);
     __syncwarp();
     if (page == new_page)
       store_new(space, own.pages[stage], cache + kv_page_offset(&op, new_page_id, kv_head),
@@ -192,7 +196,7 @@ __global__ __launch_bounds__(MAX_THREADS, 1) static void attend_kernel(batch bat
     stage = (stage + 1) % SPLIT_STAGES;
   }
 
-  spill_records(own.records, q, task.head_count);
+  spill_records<IS_NARROW<Cell>>(own.records, q, task.head_count);
   __syncthreads();
   size_t split_floats = (size_t)op.head_count * (HEAD + SPLIT_RECORD_EXTRA);
   int first_split = blockIdx.y - split.part;
@@ -209,13 +213,14 @@ __global__ __launch_bounds__(MAX_THREADS, 1) static void attend_kernel(batch bat
 template <int HEAD>
 static void launch_head(cuda_device *cuda, const batch *batch, const attention *op) {
   constexpr size_t BLOCK_BYTES = sizeof(workspace<__half, HEAD>);
-  constexpr size_t WARP_BYTES = sizeof(warp_space<__half, HEAD>);
+  size_t warp_bytes =
+      op->kv_scales ? sizeof(warp_space<__nv_fp8_e4m3, HEAD>) : sizeof(warp_space<__half, HEAD>);
   split_grid splits = cuda_split_grid(cuda, batch->decode_count);
-  int warps = min(splits.warp_count, (int)((cuda->block_shared_bytes - BLOCK_BYTES) / WARP_BYTES));
+  int warps = min(splits.warp_count, (int)((cuda->block_shared_bytes - BLOCK_BYTES) / warp_bytes));
   dim3 grid(op->kv_head_count, batch->decode_count + splits.spare_count);
   WITH_CACHE_TYPES(cuda, op,
                    launch<attend_kernel<T, Cell, HEAD>>(
-                       cuda, grid, warps * WARP, warps * WARP_BYTES + BLOCK_BYTES, *batch, *op,
+                       cuda, grid, warps * WARP, warps * warp_bytes + BLOCK_BYTES, *batch, *op,
                        cuda->scratch.attend.splits, cuda->scratch.attend.records,
                        cuda->scratch.attend.arrivals));
 }

@@ -133,7 +133,7 @@ template <int TILES> struct spilled_sums {
 
 template <typename T, typename Reader, int TILES>
 __global__
-__launch_bounds__((MAX_CONSUMERS + FEEDERS) * WARP, BLOCKS_PER_SM) static void few_bands_kernel(
+__launch_bounds__((MAX_CONSUMERS + FEEDERS) * WARP, BLOCKS_PER_SM + 1) static void few_bands_kernel(
     projection op, bands bands, few_plan plan, const __grid_constant__ band_maps maps) {
   extern __shared__ __align__(128) char stages[];
   __shared__ ring ring;
@@ -207,16 +207,19 @@ static few_plan plan_for(const cuda_device *cuda, const projection *op, const ba
   return plan;
 }
 
-// It asks for all its share of shared memory, or blocks would crowd onto the SMs that come free
-// first.
+// Blocks that stream take their whole share of shared memory, or they would crowd onto the SMs that
+// come free first. Those that hold all their weights at once leave room for a later kernel's.
 template <typename T, typename Reader, int TILES>
 static void launch_tiles(cuda_device *cuda, const projection *op) {
   bands bands = bands_of(op->weight);
   few_plan plan = plan_for<Reader>(cuda, op, bands);
+  size_t whole_bytes =
+      (size_t)CEIL_DIV(bands.unit_count, plan.ring.unit_count) * plan.ring.stage_bytes;
   launch<few_bands_kernel<T, Reader, TILES>>(
       cuda, CEIL_DIV(bands.count, plan.ring.band_count),
-      (plan.ring.band_count * plan.slice_count + FEEDERS) * WARP, ring_room(cuda, BLOCKS_PER_SM),
-      *op, bands, plan, map_bands<Reader>(cuda, bands, plan.ring));
+      (plan.ring.band_count * plan.slice_count + FEEDERS) * WARP,
+      MIN(MAX(whole_bytes, sizeof(spilled_sums<TILES>)), ring_room(cuda, BLOCKS_PER_SM)), *op,
+      bands, plan, map_bands<Reader>(cuda, bands, plan.ring));
 }
 
 void cuda_project_few_bands(cuda_device *cuda, const projection *op) {

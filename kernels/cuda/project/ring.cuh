@@ -9,7 +9,7 @@
 constexpr int RING_MAX_STAGES = 12;
 // The weights that a block has in flight. More would only lengthen the queues, in which the last
 // loads and stores of the previous kernel wait too.
-constexpr int EARLY_FLIGHT_BYTES = 24 << 10, FLIGHT_BYTES = 32 << 10;
+constexpr int EARLY_FLIGHT_BYTES = 16 << 10, FLIGHT_BYTES = 32 << 10;
 
 // A stage holds its inputs, the same units of each of the block's bands, and their groups' records.
 struct ring_shape {
