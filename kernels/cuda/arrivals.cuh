@@ -103,11 +103,15 @@ struct arrivals {
   }
 #endif
 
-  // By a warp, which counts as one thread: arrives once its lanes' `copy_piece`s have.
+  // Arrives once this thread's `copy_piece`s have.
   __device__ void arrive_with_pieces() {
+#ifdef VARIANT
     asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(shared_address(&barrier))
                  : "memory");
-    __syncwarp();
-    if (lane_index() == 0) arrive();
+    arrive();
+#else
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(&barrier))
+                 : "memory");
+#endif
   }
 };

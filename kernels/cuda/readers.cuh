@@ -62,6 +62,7 @@ template <int BITS> struct unit_words {
 
 // Strays are mended in the registers, so what is multiplied is the very weights.
 struct packed_reader {
+  using operand = __nv_bfloat16;
   static constexpr bool HAS_SCALES = false;
   static constexpr int UNIT_BYTES = BAND_ROWS * UNIT_COLUMNS * PACKED_BITS / 8;
 
@@ -121,6 +122,7 @@ private:
 // Scales are left to the sums, which are fp32. A unit of several groups is multiplied once for
 // each.
 template <typename T, int BITS> struct scaled_reader {
+  using operand = T;
   static constexpr bool HAS_SCALES = true;
   static constexpr int UNIT_BYTES = BAND_ROWS * UNIT_COLUMNS * BITS / 8;
 
@@ -157,7 +159,7 @@ template <typename T, int BITS> struct scaled_reader {
     }
   }
 
-private:
+protected:
   __device__ static uint32_t widen(const uint32_t *words, int pair, uint32_t zeros) {
     if (BITS == 8) return widen_e4m3<T>(words[pair % 2] << pair / 2 * 8);
     // From this power of two on, a mantissa counts in ones.
@@ -170,6 +172,23 @@ private:
     if (dtype == DTYPE_F32) return ((const float2 *)record)[row_pair];
     uint32_t pair = ((const uint32_t *)record)[row_pair];
     return dtype == DTYPE_F16 ? unpack<__half>(pair) : unpack<__nv_bfloat16>(pair);
+  }
+};
+
+// For Hopper's FP8 products, whose operand is a lane's vector as it lies: `widen` gives one for
+// each two fragments. Its groups are whole units.
+struct fp8_reader : scaled_reader<__half, 8> {
+  using operand = uint8_t;
+
+  __device__ void read(const bands &bands, const char *vector, const char *record, int index,
+                       auto use) {
+    use(
+        [&](fragment *fragments, int first, int) {
+          uint4 words = ((const uint4 *)vector)[first / 2 * WARP];
+          fragments[0][0] = words.x, fragments[0][1] = words.y, fragments[0][2] = words.z,
+          fragments[0][3] = words.w;
+        },
+        unit_part{0, bands.group_of_unit(index), read_scales(record, bands.scale_dtype)});
   }
 };
 

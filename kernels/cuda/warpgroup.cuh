@@ -52,16 +52,16 @@ struct panel {
     later.address += bytes / 16;
     return later;
   }
-  // Eight rows lie 1024 bytes after the last eight.
-  __device__ uint64_t descriptor() const {
-    constexpr uint32_t STRIDE = 1024 / 16, SWIZZLE_128 = 1;
-    return uint64_t(STRIDE | SWIZZLE_128 << 30) << 32 | (address + (STRIDE << 16));
+  // The stride is that of eight rows, and the swizzle spans one.
+  template <typename T> __device__ uint64_t descriptor() const {
+    constexpr uint32_t STRIDE = 8 * 64 * sizeof(T) / 16, SWIZZLE = sizeof(T) == 2 ? 1 : 2;
+    return uint64_t(STRIDE | SWIZZLE << 30) << 32 | (address + (STRIDE << 16));
   }
 };
 
 // sums[64xN] = a[64x16] * b[16xN], added to the old sums if `adds`. Each warp holds 16 rows of `a`
-// and of the sums, as for multiply_tiles. The panel's
-// rows are b's columns, or b's rows if B_BY_ROWS. N is a multiple of 32, and then 64.
+// and of the sums, as for multiply_tiles. The panel's rows are b's columns, or b's rows if
+// B_BY_ROWS. If T is a byte, the values are E4M3, and there are 32 of them in place of 16.
 template <typename T, bool B_BY_ROWS, int N = 64>
 __device__ void multiply_panel(float (*sums)[4], const uint32_t (&a)[4], panel b, bool adds) {
 #define SUMS_8(n) "+f"(sums[n][0]), "+f"(sums[n][1]), "+f"(sums[n][2]), "+f"(sums[n][3])
@@ -76,18 +76,20 @@ __device__ void multiply_panel(float (*sums)[4], const uint32_t (&a)[4], panel b
             ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"                     \
             ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"         \
             ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
-#define WGMMA_OF(type, n, operands, adds_name, by_rows_name, ...)                                  \
+#define WGMMA_OF(types, ending, n, operands, adds_name, ...)                                       \
   asm volatile("{.reg .pred adds; setp.ne.b32 adds, " adds_name ", 0;"                             \
-               "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type "{" NAMES_##n       \
-               "}, " operands ", adds, 1, 1, " by_rows_name ";}"                                   \
+               "wgmma.mma_async.sync.aligned.m64n" #n types "{" NAMES_##n                          \
+               "}, " operands ", adds, 1, 1" ending ";}"                                           \
                : __VA_ARGS__                                                                       \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.descriptor()), "r"((int)adds),  \
-                 "n"((int)B_BY_ROWS))
-#define WGMMA(...)                                                                                 \
-  if constexpr (IS_FP16<T>)                                                                        \
-    WGMMA_OF("f16", __VA_ARGS__);                                                                  \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.descriptor<T>()),               \
+                 "r"((int)adds), "n"((int)B_BY_ROWS))
+#define WGMMA(n, operands, adds_name, by_rows_name, ...)                                           \
+  if constexpr (sizeof(T) == 1)                                                                    \
+    WGMMA_OF("k32.f32.e4m3.e4m3", "", n, operands, adds_name, __VA_ARGS__);                        \
+  else if constexpr (IS_FP16<T>)                                                                   \
+    WGMMA_OF("k16.f32.f16.f16", ", " by_rows_name, n, operands, adds_name, __VA_ARGS__);           \
   else                                                                                             \
-    WGMMA_OF("bf16", __VA_ARGS__)
+    WGMMA_OF("k16.f32.bf16.bf16", ", " by_rows_name, n, operands, adds_name, __VA_ARGS__)
   constexpr int FIRST = N == 256 ? 256 : N >= 128 ? 128 : N >= 64 ? 64 : 32;
   if constexpr (FIRST == 256) {
     WGMMA(256, "{%128,%129,%130,%131}, %132", "%133", "%134", SUMS_32(0), SUMS_32(4), SUMS_32(8),
@@ -101,7 +103,8 @@ __device__ void multiply_panel(float (*sums)[4], const uint32_t (&a)[4], panel b
     WGMMA(32, "{%16,%17,%18,%19}, %20", "%21", "%22", SUMS_32(0));
   }
   if constexpr (N > FIRST)
-    multiply_panel<T, B_BY_ROWS, N - FIRST>(sums + FIRST / 8, a, b.after(FIRST * 128), adds);
+    multiply_panel<T, B_BY_ROWS, N - FIRST>(sums + FIRST / 8, a, b.after(FIRST * 64 * sizeof(T)),
+                                            adds);
 #undef WGMMA
 #undef WGMMA_OF
 #undef NAMES_256

@@ -76,16 +76,16 @@ def report(capsys):
 def logprob_errors(start_group, report):
     """Our rms error on `model`, and numpy's in bf16, against `plain`'s weights in fp32."""
 
-    def measure(name, model, plain, tp):
-        prompt = random_prompt(75)
-        with start_group(model, tp, max_batch=2, prefill_tokens=32, kv_tokens=256) as group:
+    def measure(name, model, plain, tp, prefill_tokens=32, peer=Reference):
+        prompt, limits = random_prompt(75), {"max_batch": 2, "kv_tokens": 256}
+        with start_group(model, tp, prefill_tokens=prefill_tokens, **limits) as group:
             completion = group.client.generate(
                 prompt, max_tokens=60, ignore_eos=True, logprobs=True, prompt_logprobs=True, seed=1
             )
         ids = prompt + completion.ids
         exact = Reference(plain, np.float32).score(ids)
         ours = root_mean_square(values(completion.prompt_logprobs + completion.logprobs) - exact)
-        yardstick = root_mean_square(Reference(plain, np.float32, round_to_bf16).score(ids) - exact)
+        yardstick = root_mean_square(peer(plain, np.float32, round_to_bf16).score(ids) - exact)
         report(f"{name}, --tp {tp}: rms logprob error {ours:.4f}, numpy in bf16 {yardstick:.4f}")
         return ours, yardstick
 

@@ -9,7 +9,7 @@ from tests.support.architectures import heads
 from tests.support.checkpoint import write_checkpoint
 from tests.support.client import values
 from tests.support.program import public_data
-from tests.support.quantised import PUBLISHED, write_quantised
+from tests.support.quantised import PUBLISHED, round_to_e4m3, write_quantised
 from tests.support.reference import Reference, root_mean_square
 from tests.support.tensors import round_to_bf16
 
@@ -18,6 +18,14 @@ SHAPE = {**heads(5, 5, 40), "hidden_size": 256, "intermediate_size": 640}
 LAYER_OF_THE_8B = {**heads(32, 8, 128), "hidden_size": 4096, "intermediate_size": 14336}
 SIZES = ["hidden_size", "intermediate_size", "num_hidden_layers", "vocab_size", "head_dim"]
 SIZES += ["num_attention_heads", "num_key_value_heads"]
+
+
+class RoundsInputs(Reference):
+    """To E4M3, with a scale for each token."""
+
+    def _linear(self, name, x):
+        scales = np.abs(x).max(axis=-1, keepdims=True) / 448
+        return super()._linear(name, round_to_e4m3(x, scales).astype(x.dtype))
 
 
 def error_of_bf16(config, ids, folder):
@@ -58,6 +66,8 @@ def test_agrees_with_the_reference(scheme, tp, logprob_errors, tmp_path):
 def test_a_full_width_layer(scheme, device, logprob_errors, tmp_path):
     shape = LAYER_OF_THE_8B if device == "cuda" else SHAPE
     model, twin = write_quantised(tmp_path, scheme, num_hidden_layers=1, **shape)
-    for tp in (2, 3):
-        ours, yardstick = logprob_errors(f"{scheme}, full width", model, twin, tp)
+    for tp, chunk in [(2, 32), (3, 128)]:
+        peer = RoundsInputs if "fp8" in scheme and chunk > 64 else Reference
+        name = f"{scheme}, full width, chunks of {chunk}"
+        ours, yardstick = logprob_errors(name, model, twin, tp, chunk, peer)
         assert ours <= 2 * yardstick

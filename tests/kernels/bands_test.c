@@ -34,7 +34,8 @@ static struct buffer pack(struct twins *twins, struct matrix matrix, const uint1
   return bands;
 }
 
-// Neighbouring groups' scales differ up to 16 times and in sign, and some are zero.
+// Scales differ in sign, and some are zero. In size they differ little, since a product's bound
+// follows from the size of all of them.
 static struct buffer quantise(struct twins *twins, struct matrix matrix, float scale) {
   int rows = ROUND_UP(matrix.rows, BAND_ROWS);
   bool is_int4 = matrix.format.kind == FORMAT_INT4;
@@ -44,7 +45,7 @@ static struct buffer quantise(struct twins *twins, struct matrix matrix, float s
     codes.values[i] = is_int4 ? bits % 16 : bits % 128 == 127 ? 0 : bits;
   }
   for (size_t i = 0; i < (size_t)rows * codes.group_count; i++) {
-    float size = exp2f(2 * twins_draw(twins)) * scale / (is_int4 ? 20 : 300);
+    float size = exp2f(twins_draw(twins) / 4) * scale / (is_int4 ? 20 : 300);
     codes.scales[i] = i % 11 == 10 ? 0 : i % 3 ? size : -size;
     codes.zeros[i] = is_int4 ? (uint8_t)(8 + 8 * twins_draw(twins)) : 0;
   }
@@ -186,17 +187,26 @@ static void products_have_the_very_strays(void **state) {
     struct matrix weight = {NULL, ROWS, COLUMNS, {.kind = FORMAT_PACKED}};
     struct buffer bands = pack(twins, weight, values);
     struct buffer in = twins_values(twins, ACTIVATIONS, picks, (size_t)*tokens * COLUMNS);
-    struct buffer out = twins_poisoned(twins, FLOATS, (size_t)*tokens * ROWS);
-    for (int side = 0; side < SIDES; side++) {
-      weight.values = bands.on[side];
-      struct projection op = {in.on[side], *tokens, .weight = weight, .finish = PROJECT_LOGITS,
-                              .out = out.on[side]};
-      twins->devices[side]->kernels->project(twins->devices[side], &op);
-    }
-    twins_expect_close(twins, out, 1, 0, false);
+    twins_expect_close(twins, products_as_logits(twins, in, weight, bands), 1, 0, false);
     free(values);
     free(picks);
   }
+}
+
+// Inputs that E4M3 holds exactly leave only the error of the tensor cores' short sums.
+static void fp8_products_of_exact_inputs(void **state) {
+  enum { TOKENS = 70, ROWS = 48, COLUMNS = 4104 };
+  struct twins *twins = twins_open(state, LIMITS);
+  float *values = NEW(float, TOKENS *COLUMNS);
+  for (int i = 0; i < TOKENS * COLUMNS; i++)
+    values[i] = ldexpf(i % COLUMNS ? roundf(7 * twins_draw(twins)) : 7, i / COLUMNS % 2 - 3);
+  struct buffer in = twins_values(twins, ACTIVATIONS, values, (size_t)TOKENS * COLUMNS);
+  for (const struct format *format = FORMATS + 1; format->kind == FORMAT_FP8; format++) {
+    struct matrix weight = {NULL, ROWS, COLUMNS, *format};
+    struct buffer out = products_as_logits(twins, in, weight, quantise(twins, weight, 0.05F));
+    twins_expect_close(twins, out, TOKENS, 0.02 / twins_precision(twins), false);
+  }
+  free(values);
 }
 
 // An argument is a pattern of tests to leave out.
@@ -207,6 +217,7 @@ int main(int argc, char **argv) {
       cmocka_unit_test(every_pattern_comes_back_as_a_stray),
       cmocka_unit_test(zero_subnormal_and_outlying_rows_pack_and_pruned_ones_do_not),
       cmocka_unit_test(products_have_the_very_strays),
+      cmocka_unit_test(fp8_products_of_exact_inputs),
       cmocka_unit_test(few_tokens),
       cmocka_unit_test(several_bands_a_block),
       cmocka_unit_test(many_tokens),

@@ -6,3 +6,7 @@
 // `weight` has no values: they are in `values`.
 void products_check(struct twins *twins, int tokens, struct matrix weight, struct buffer values,
                     enum projection_finish finish, bool has_norm, bool has_bias);
+
+// With no norm and no bias.
+struct buffer products_as_logits(struct twins *twins, struct buffer in, struct matrix weight,
+                                 struct buffer values);

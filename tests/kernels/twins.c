@@ -139,7 +139,7 @@ static float *read_values(struct twins *twins, struct buffer buffer, enum side s
 void twins_expect_close(struct twins *twins, struct buffer buffer, size_t row_count,
                         double roundings, bool allows_nan) {
   float *expected = read_values(twins, buffer, CPU), *actual = read_values(twins, buffer, GPU);
-  double precision = twins->dtype == DTYPE_BF16 ? 0x1p-8 : 0x1p-11;
+  double precision = twins_precision(twins);
   size_t width = buffer.count / row_count;
   for (size_t first = 0; first < buffer.count; first += width) {
     double squares = 0;

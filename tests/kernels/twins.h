@@ -35,6 +35,10 @@ int twins_run(const struct CMUnitTest *tests, size_t count);
 // Gives the test fresh devices with these limits.
 struct twins *twins_open(void **state, struct kernel_limits limits);
 
+static inline double twins_precision(const struct twins *twins) {
+  return twins->dtype == DTYPE_BF16 ? 0x1p-8 : 0x1p-11;
+}
+
 // Uniform in [-1, 1).
 float twins_draw(struct twins *twins);
 

@@ -40,7 +40,8 @@ __device__ inline uint32_t widen_cells(uint32_t cells) {
 template <typename Cell, typename T> __device__ uint4 cells_of(const T *values, float scale) {
   if constexpr (IS_NARROW<Cell>) {
     alignas(uint4) Cell cells[sizeof(uint4)];
-    for (Cell &cell : cells) cell = Cell((float)*values++ / scale);
+    float factor = 1 / scale;
+    for (Cell &cell : cells) cell = Cell((float)*values++ * factor);
     return *(uint4 *)cells;
   } else {
     return *(const uint4 *)values;

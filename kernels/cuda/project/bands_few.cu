@@ -141,7 +141,7 @@ __launch_bounds__((MAX_CONSUMERS + FEEDERS) * WARP, BLOCKS_PER_SM + 1) static vo
   int consumer_count = band_count * plan.slice_count;
   band_tile tile = {(int)blockIdx.x * band_count, 0, bands.unit_count};
   release_next();
-  ring.init(consumer_count);
+  ring.init(maps.exist, false, consumer_count);
   __syncthreads();
   if (warp == consumer_count)
     return weight_feeder<Reader>{ring, plan.ring, bands, maps, stages}.feed(tile, READ_ONCE);

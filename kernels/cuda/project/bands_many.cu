@@ -3,15 +3,19 @@
 // operand.
 #include "kernels/cuda/project/tile_finish.cuh"
 
-template <int TOKENS> constexpr int UNIT_INPUT_BYTES = TOKENS *UNIT_COLUMNS * sizeof(__half);
+template <typename Reader> constexpr bool IS_ROUNDED = sizeof(typename Reader::operand) == 1;
+
+template <typename Reader, int TOKENS>
+constexpr int UNIT_INPUT_BYTES = sizeof(typename Reader::operand) * TOKENS *UNIT_COLUMNS;
 
 struct many_plan : tiling {
   ring_shape ring;
+  const float *token_scales; // Of rounded inputs.
 };
 
 #ifdef HAS_WARPGROUPS
 // By one thread. What lies beyond the tokens or the columns arrives as zeros.
-template <int TOKENS>
+template <typename Reader, int TOKENS>
 __device__ static void feed_inputs(ring &ring, const many_plan &plan, char *stages,
                                    const bands &bands, const CUtensorMap *inputs) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(inputs));
@@ -23,14 +27,14 @@ __device__ static void feed_inputs(ring &ring, const many_plan &plan, char *stag
       int unit_count = tile.units_from(unit, plan.ring);
       arrivals &arrivals = ring.inputs[place.stage];
       ring.await_room(place);
-      arrivals.expect(unit_count * UNIT_INPUT_BYTES<TOKENS>);
+      arrivals.expect(unit_count * UNIT_INPUT_BYTES<Reader, TOKENS>);
       for (int i = 0; i < unit_count; i++) {
-        char *to = stages + place.offset + i * UNIT_INPUT_BYTES<TOKENS>;
+        char *to = stages + place.offset + i * UNIT_INPUT_BYTES<Reader, TOKENS>;
         int column = (unit + i) * UNIT_COLUMNS, token = tile.token_tile * TOKENS;
         if (plan.sharers == 1)
           arrivals.copy_box(to, inputs, {column, token}, evict_normally());
         else
-          arrivals.copy_box_to_both(to + blockIdx.x * UNIT_INPUT_BYTES<TOKENS / 2>, inputs,
+          arrivals.copy_box_to_both(to + blockIdx.x * UNIT_INPUT_BYTES<Reader, TOKENS / 2>, inputs,
                                     {column, token + (int)blockIdx.x * TOKENS / 2});
       }
       place.advance(plan.ring);
@@ -57,11 +61,12 @@ struct running_scales {
 };
 
 // Half a unit is widened while the tensor cores work on the half before.
-template <typename T, int TOKENS, typename Reader>
+template <int TOKENS, typename Reader>
 __device__ static void multiply_tile(float (&sums)[TOKENS / 8][4], staged_band<Reader> &band,
                                      ring &ring, const many_plan &plan, ring_place &place,
                                      panel stages, const bands &bands, band_tile tile) {
-  constexpr int HALF = UNIT_FRAGMENTS / 2;
+  using T = typename Reader::operand;
+  constexpr int HALF = UNIT_FRAGMENTS / 2, OPERANDS = IS_ROUNDED<Reader> ? 1 : HALF;
   running_scales scales;
   arrivals *used = nullptr; // Of a stage that only the products in flight still read.
   int lane = kept(lane_index());
@@ -77,13 +82,14 @@ __device__ static void multiply_tile(float (&sums)[TOKENS / 8][4], staged_band<R
                   await_products(sums);
                   scales.change(sums, part.scales), scales.group = part.group;
                 }
-                panel inputs = stages.after(place.offset).after(i * UNIT_INPUT_BYTES<TOKENS>);
+                panel inputs =
+                    stages.after(place.offset).after(i * UNIT_INPUT_BYTES<Reader, TOKENS>);
 #pragma unroll
                 for (int f = 0; f < UNIT_FRAGMENTS; f += HALF) {
-                  fragment weights[HALF];
+                  fragment weights[OPERANDS];
                   widen(weights, f, HALF);
                   begin_products(sums);
-                  for (int k = 0; k < HALF; k++)
+                  for (int k = 0; k < OPERANDS; k++)
                     multiply_panel<T, false, TOKENS>(sums, weights[k],
                                                      inputs.after((f + k) * 16 * sizeof(T)), true);
                   commit_products();
@@ -97,6 +103,15 @@ __device__ static void multiply_tile(float (&sums)[TOKENS / 8][4], staged_band<R
   await_products(sums);
   free_used();
   if (Reader::HAS_SCALES) scales.change(sums, {1, 1});
+}
+
+template <int EIGHTS>
+__device__ static void scale_tokens(float (&sums)[EIGHTS][4], const float *scales) {
+#pragma unroll
+  for (int n = 0; n < EIGHTS; n++) {
+    float2 two = *(const float2 *)(scales + 8 * n);
+    for (int i = 0; i < 4; i++) sums[n][i] *= i % 2 ? two.y : two.x;
+  }
 }
 
 template <typename T, typename Reader, int TOKENS>
@@ -117,7 +132,8 @@ __device__ static void consume(ring &ring, arrivals &sent, const many_plan &plan
     int token = tile.token_tile * TOKENS + lane_index() % 4 * 2;
     uint32_t bias = op.bias && row < op.weight.rows ? ((const uint32_t *)op.bias)[row / 2] : 0;
     float sums[TOKENS / 8][4] = {};
-    multiply_tile<T, TOKENS>(sums, staged, ring, plan, place, stages, bands, tile);
+    multiply_tile<TOKENS>(sums, staged, ring, plan, place, stages, bands, tile);
+    if (IS_ROUNDED<Reader>) scale_tokens(sums, plan.token_scales + token);
     if ((index += gridDim.y) < plan.tile_count()) tile = open(index);
     float4 *parts = (float4 *)stages + threadIdx.x;
     if (plan.split > 1) send_parts(sums, sent, parts, plan.split);
@@ -146,7 +162,7 @@ __global__ __launch_bounds__(THREADS, blocks_per_sm(TOKENS)) static void many_ba
   __shared__ arrivals sent;
   release_next();
   if (threadIdx.x == 0) sent.init();
-  ring.init(plan.sharers * TILE_BANDS);
+  ring.init(true, true, plan.sharers * TILE_BANDS);
   if (plan.sharers > 1)
     cooperative_groups::this_cluster().sync();
   else
@@ -164,7 +180,7 @@ __global__ __launch_bounds__(THREADS, blocks_per_sm(TOKENS)) static void many_ba
         feeder.feed(plan.at(index, bands, plan.ring.unit_count),
                     plan.token_tile_count == 1 ? READ_ONCE : READ_AGAIN);
     } else if (threadIdx.x == CONSUMERS + WARP) {
-      feed_inputs<TOKENS>(ring, plan, stages, bands, &inputs);
+      feed_inputs<Reader, TOKENS>(ring, plan, stages, bands, &inputs);
     }
   }
 #else
@@ -173,41 +189,54 @@ __global__ __launch_bounds__(THREADS, blocks_per_sm(TOKENS)) static void many_ba
 }
 
 // The inputs as boxes of one unit's columns, swizzled as `wgmma` reads them.
-static CUtensorMap map_inputs(const projection *op, unsigned box_tokens) {
-  cuuint64_t columns = op->weight.columns, tokens = op->token_count,
-             pitch = columns * sizeof(__half);
+static CUtensorMap map_inputs(const projection *op, bool are_rounded, unsigned box_tokens) {
+  cuuint64_t columns = are_rounded ? rounded_pitch(op) : op->weight.columns;
+  cuuint64_t tokens = op->token_count, pitch = columns * (are_rounded ? 1 : sizeof(__half));
   return map_boxes(
       {op->in, {columns, tokens, 1}, {pitch, tokens * pitch}, {UNIT_COLUMNS, box_tokens, 1}},
-      CU_TENSOR_MAP_DATA_TYPE_UINT16, CU_TENSOR_MAP_SWIZZLE_128B);
+      are_rounded ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
+      are_rounded ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B);
 }
 
-template <typename T, typename Reader, int TOKENS = MIN_TOKENS>
+template <typename Reader>
+constexpr int SHORTEST = IS_ROUNDED<Reader> ? 2 * UNROUNDED_MAX_TOKENS : MIN_TOKENS;
+
+template <typename T, typename Reader, int TOKENS = SHORTEST<Reader>>
 static void launch_tiling(cuda_device *cuda, const projection *op, const bands &bands,
                           tiling tiling, int at_once) {
   if constexpr (TOKENS < MAX_TOKENS)
     if (tiling.tokens > TOKENS)
       return launch_tiling<T, Reader, next_length(TOKENS)>(cuda, op, bands, tiling, at_once);
   constexpr int SWIZZLE_ALIGNMENT = 1024;
-  int stage_units = TOKENS <= 128 && most_groups_in(bands, 1) <= 2 ? 2 : 1;
+  int stage_units =
+      UNIT_INPUT_BYTES<Reader, TOKENS> <= 16 << 10 && most_groups_in(bands, 1) <= 2 ? 2 : 1;
   size_t room = ring_room(cuda, blocks_per_sm(TOKENS));
-  many_plan plan = {tiling, ring_shape_for<Reader>(bands, TILE_BANDS, stage_units,
-                                                   stage_units * UNIT_INPUT_BYTES<TOKENS>,
-                                                   SWIZZLE_ALIGNMENT, room)};
+  many_plan plan = {tiling,
+                    ring_shape_for<Reader>(bands, TILE_BANDS, stage_units,
+                                           stage_units * UNIT_INPUT_BYTES<Reader, TOKENS>,
+                                           SWIZZLE_ALIGNMENT, room),
+                    cuda->scratch.project.token_scales};
   int cluster_size = tiling.split * tiling.sharers;
   int cluster_count = CEIL_DIV(tiling.tile_count(), CEIL_DIV(tiling.tile_count(), at_once));
   launch_clusters<many_bands_kernel<T, Reader, TOKENS>>(
       cuda, dim3(cluster_size, cluster_count), cluster_size, THREADS, room, *op, bands, plan,
-      map_bands<Reader>(cuda, bands, plan.ring), map_inputs(op, TOKENS / tiling.sharers));
+      map_bands<Reader>(cuda, bands, plan.ring),
+      map_inputs(op, IS_ROUNDED<Reader>, TOKENS / tiling.sharers));
 }
 
 template <typename T, typename Reader>
 static void launch_best(cuda_device *cuda, const projection *op) {
   constexpr auto WIDEST_KERNEL = many_bands_kernel<T, Reader, MAX_TOKENS>;
   bands bands = bands_of(op->weight);
-  tiling tiling = choose_tiling<WIDEST_KERNEL>(cuda, bands, op->token_count);
+  tiling tiling = choose_tiling<WIDEST_KERNEL>(cuda, bands, op->token_count, SHORTEST<Reader>,
+                                               IS_ROUNDED<Reader>);
   launch_tiling<T, Reader>(cuda, op, bands, tiling, clusters_at_once<WIDEST_KERNEL>(cuda, tiling));
 }
 
 void cuda_project_many_bands(cuda_device *cuda, const projection *op) {
   WITH_READER(cuda, op->weight, launch_best<T, Reader>(cuda, op));
+}
+
+void cuda_project_rounded(cuda_device *cuda, const projection *op) {
+  WITH_ACTIVATION_TYPE(cuda, launch_best<T, fp8_reader>(cuda, op));
 }

@@ -9,6 +9,13 @@ static bool suits_short_blocks(const struct cuda_device *cuda, const struct proj
          (weight.rows <= FEW_ROWS || weight.columns <= SHORT_ROW);
 }
 
+static bool suits_fp8_products(const struct cuda_device *cuda, const struct projection *op) {
+  struct format format = op->weight.format;
+  return cuda->has_warpgroups && format.kind == FORMAT_FP8 &&
+         format.group_columns % UNIT_COLUMNS == 0 && op->token_count > UNROUNDED_MAX_TOKENS &&
+         (size_t)op->token_count * rounded_pitch(op) <= cuda->scratch.project.ungated_bytes;
+}
+
 // cuBLASLt takes the matrix in pieces, widened into scratch memory that stays in L2.
 static void project_widened(struct cuda_device *cuda, const struct projection *op) {
   struct matrix weight = op->weight;
@@ -50,6 +57,12 @@ void cuda_project(struct device *device, const struct projection *op) {
     return;
   }
   struct projection product = *op;
+  if (fuses && suits_fp8_products(cuda, op)) {
+    cuda_round_inputs(cuda, cuda->scratch.project.ungated, op);
+    product.in = cuda->scratch.project.ungated;
+    cuda_project_rounded(cuda, &product);
+    return;
+  }
   if (op->norm) {
     cuda_rms_norm(cuda, cuda->scratch.project.normed, op);
     product.in = cuda->scratch.project.normed;

@@ -3,11 +3,14 @@
 #pragma once
 
 #include "kernels/allotter.h"
+#include "kernels/formats/unit.h"
 #include "kernels/kernels.h"
 
 struct cuda_device;
 
 enum { FUSED_MAX_TOKENS = 16, ONE_TOKEN_MAX_COLUMNS = 8192, PIECE_VALUES = 8 };
+// Beyond this, FP8 weights are multiplied by inputs that are rounded to FP8 too.
+enum { UNROUNDED_MAX_TOKENS = 64, TILE_MAX_TOKENS = 256 };
 
 // What cuBLAS asks for on Hopper. Without one of ours it would allocate inside the graph.
 #define CUBLAS_WORKSPACE_BYTES (32 * MIB)
@@ -15,9 +18,10 @@ enum { FUSED_MAX_TOKENS = 16, ONE_TOKEN_MAX_COLUMNS = 8192, PIECE_VALUES = 8 };
 
 struct project_scratch {
   void *normed;  // [token][hidden_size]
-  void *ungated; // [token][2 * ffn_width]
+  void *ungated; // [token][2 * ffn_width], or else rounded inputs.
   size_t ungated_bytes;
   void *workspace, *widened;
+  float *token_scales; // Of rounded inputs, with room for a tile beyond the last.
 };
 
 static inline struct project_scratch project_allot(struct allotter *allotter,
@@ -29,7 +33,14 @@ static inline struct project_scratch project_allot(struct allotter *allotter,
   scratch.ungated = allot(allotter, scratch.ungated_bytes);
   scratch.workspace = allot(allotter, CUBLAS_WORKSPACE_BYTES);
   scratch.widened = allot(allotter, WIDENED_BYTES);
+  scratch.token_scales =
+      (float *)allot(allotter, (limits->token_count + TILE_MAX_TOKENS) * sizeof(float));
   return scratch;
+}
+
+// The bytes of a token's rounded inputs.
+static inline int rounded_pitch(const struct projection *op) {
+  return ROUND_UP(op->weight.columns, UNIT_COLUMNS);
 }
 
 void cuda_project(struct device *device, const struct projection *op);
@@ -41,6 +52,8 @@ void cuda_project_one(struct cuda_device *cuda, const struct projection *op);
 void cuda_project_few(struct cuda_device *cuda, const struct projection *op);
 void cuda_project_few_bands(struct cuda_device *cuda, const struct projection *op);
 void cuda_project_many_bands(struct cuda_device *cuda, const struct projection *op);
+void cuda_round_inputs(struct cuda_device *cuda, void *out, const struct projection *op);
+void cuda_project_rounded(struct cuda_device *cuda, const struct projection *op);
 void cuda_rms_norm(struct cuda_device *cuda, void *out, const struct projection *op);
 void cuda_gate(struct cuda_device *cuda, void *out, const void *in, size_t out_count);
 

@@ -17,10 +17,6 @@ struct ring_shape {
   int band_count, unit_count, group_count; // In a stage.
   int units_at, records_at;
   int early_depth, depth; // The most stages of weights in flight, in the first round and later.
-
-  size_t bytes() const {
-    return (size_t)stage_count * stage_bytes;
-  }
 };
 
 struct band_maps {
@@ -40,11 +36,12 @@ struct ring_place {
 struct ring {
   arrivals weights[RING_MAX_STAGES], inputs[RING_MAX_STAGES], consumed[RING_MAX_STAGES];
 
-  // By the whole block, with a barrier after it.
-  __device__ void init(int consumer_warps) {
+  // By the whole block, with a barrier after it. Boxes are copied by one thread, and pieces by a
+  // warp.
+  __device__ void init(bool weights_in_boxes, bool inputs_in_boxes, int consumer_warps) {
     if (threadIdx.x < RING_MAX_STAGES) {
-      weights[threadIdx.x].init();
-      inputs[threadIdx.x].init();
+      weights[threadIdx.x].init(weights_in_boxes ? 1 : WARP);
+      inputs[threadIdx.x].init(inputs_in_boxes ? 1 : WARP);
       consumed[threadIdx.x].init(consumer_warps);
     }
   }

@@ -8,7 +8,7 @@
 #include "kernels/cuda/project/ring.cuh"
 
 constexpr int TILE_BANDS = 8, CONSUMERS = TILE_BANDS * WARP, THREADS = CONSUMERS + 4 * WARP;
-constexpr int MIN_TOKENS = 32, MAX_TOKENS = 256, MAX_SPLIT = 8;
+constexpr int MIN_TOKENS = 32, MAX_TOKENS = TILE_MAX_TOKENS, MAX_SPLIT = 8;
 
 constexpr int next_length(int tokens) {
   return tokens + MIN(tokens, 64);
@@ -64,21 +64,23 @@ template <auto WIDEST_KERNEL> int clusters_at_once(const cuda_device *cuda, tili
 }
 
 // As measured on an H100.
-inline int tile_ns(tiling tiling, int unit_count) {
+inline int tile_ns(tiling tiling, int unit_count, bool in_fp8) {
   int unit_ns = MAX(330 + tiling.tokens, 200 + 2 * tiling.tokens);
   if (blocks_per_sm(tiling.tokens) > 1) unit_ns = 550;
+  if (in_fp8) unit_ns = unit_ns * 3 / 5;
   int finish_ns = 10 * tiling.tokens + (tiling.split > 1 ? 1000 + 12 * tiling.tokens : 0);
   return CEIL_DIV(unit_count, tiling.split) * unit_ns + finish_ns;
 }
 
 // The one whose busiest block ends first.
 template <auto WIDEST_KERNEL>
-tiling choose_tiling(const cuda_device *cuda, const bands &bands, int token_count) {
+tiling choose_tiling(const cuda_device *cuda, const bands &bands, int token_count, int shortest,
+                     bool in_fp8) {
   constexpr int LEAST_PART_UNITS = 4, LEAST_SHARED_TOKENS = 128;
+  if (shortest == MIN_TOKENS && token_count > shortest) shortest = next_length(shortest);
   tiling best = {};
   int64_t best_ns = INT64_MAX;
-  for (int tokens = token_count > MIN_TOKENS ? next_length(MIN_TOKENS) : MIN_TOKENS;
-       tokens <= MAX_TOKENS; tokens = next_length(tokens)) {
+  for (int tokens = shortest; tokens <= MAX_TOKENS; tokens = next_length(tokens)) {
     for (int split = 1; split <= MIN(MAX_SPLIT, CEIL_DIV(bands.unit_count, LEAST_PART_UNITS));
          split++) {
       int sharers = split == 1 && tokens >= LEAST_SHARED_TOKENS ? 2 : 1;
@@ -86,8 +88,8 @@ tiling choose_tiling(const cuda_device *cuda, const bands &bands, int token_coun
                        CEIL_DIV(token_count, tokens)};
       int at_once = clusters_at_once<WIDEST_KERNEL>(cuda, tiling);
       if (split > 1 && tiling.tile_count() > at_once) break;
-      int64_t ns =
-          (int64_t)CEIL_DIV(tiling.tile_count(), at_once) * tile_ns(tiling, bands.unit_count);
+      int64_t ns = (int64_t)CEIL_DIV(tiling.tile_count(), at_once) *
+                   tile_ns(tiling, bands.unit_count, in_fp8);
       if (ns < best_ns) best = tiling, best_ns = ns;
     }
     if (tokens >= token_count) break;
