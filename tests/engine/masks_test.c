@@ -67,7 +67,7 @@ static struct request *make_request(int index) {
   request->sampling.top_k = index == 2 ? 5 : 0;
   if (!is_constrained(index)) return request;
   struct chain *chain = NEW(struct chain, 1);
-  *chain = (struct chain){{fill_mask, take, has_ended, free_chain}, STRIDE * index};
+  *chain = (struct chain){{fill_mask, take, NULL, has_ended, free_chain}, STRIDE * index};
   request->constraint = &chain->constraint;
   return request;
 }

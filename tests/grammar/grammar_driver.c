@@ -15,6 +15,8 @@
 #include "worker/grammar/compiler.h"
 #include "worker/text/detokenizer.h"
 
+enum { DETOUR_TOKENS = 3, STEPS_PER_DETOUR = 32 };
+
 struct driver {
   struct tokenizer *tokenizer;
   int vocab_size;
@@ -71,13 +73,30 @@ static int32_t draw(const struct driver *driver, uint64_t random) {
   return chosen;
 }
 
+// Takes a few tokens and takes them back, as drafts are. That must leave the mask as it was.
+static void make_detour(struct driver *driver, struct constraint *constraint, uint64_t seed) {
+  size_t mask_bytes = mask_words(driver->vocab_size) * sizeof *driver->mask;
+  uint32_t *before = memcpy(NEW(char, mask_bytes), driver->mask, mask_bytes);
+  int count = 0;
+  for (; count < DETOUR_TOKENS && !constraint->has_ended(constraint); count++) {
+    if (count) constraint->fill_mask(constraint, driver->mask);
+    ASSERT(constraint->accept(constraint, draw(driver, hash_step(seed, (uint64_t)count))));
+  }
+  for (; count > 0; count--) constraint->undo(constraint);
+  constraint->fill_mask(constraint, driver->mask);
+  ASSERT(!constraint->has_ended(constraint) && memcmp(before, driver->mask, mask_bytes) == 0);
+  free(before);
+}
+
 static void walk(struct driver *driver, const struct grammar *grammar, uint64_t seed,
                  json_int_t steps, json_t *replies) {
   struct constraint *constraint = grammar_start(grammar, &driver->end_ids);
   struct bytes text = {0};
   for (json_int_t step = 0; step < steps && !constraint->has_ended(constraint); step++) {
     fill(driver, constraint);
-    int32_t id = draw(driver, hash_step(seed, (uint64_t)step));
+    uint64_t random = hash_step(seed, (uint64_t)step);
+    if (random % STEPS_PER_DETOUR == 0) make_detour(driver, constraint, random);
+    int32_t id = draw(driver, random);
     ASSERT(constraint->accept(constraint, id));
     if (!constraint->has_ended(constraint)) detokenizer_spell(driver->tokenizer, id, true, &text);
   }

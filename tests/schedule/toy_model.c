@@ -32,8 +32,8 @@ static bool allows(const uint32_t *mask, int32_t id) {
 
 struct toy_constraint {
   struct constraint constraint;
-  uint64_t state;
-  int remaining;
+  uint64_t state, earlier_states[MAX_DRAFTS];
+  int remaining; // With the end.
   bool has_ended;
 };
 
@@ -41,7 +41,7 @@ static void fill_mask(struct constraint *constraint, uint32_t *mask) {
   const struct toy_constraint *toy = (struct toy_constraint *)constraint;
   ASSERT(!toy->has_ended);
   uint64_t some = (toy->state & mix_bits(toy->state)) | 1ULL << toy->state % TOY_VOCAB_SIZE;
-  uint64_t bits = toy->remaining ? some % (1ULL << TOY_VOCAB_SIZE) : 1ULL << TOY_END_ID;
+  uint64_t bits = toy->remaining > 1 ? some % (1ULL << TOY_VOCAB_SIZE) : 1ULL << TOY_END_ID;
   mask[0] = (uint32_t)bits;
   mask[1] = (uint32_t)(bits >> 32);
 }
@@ -51,10 +51,18 @@ static bool take(struct constraint *constraint, int32_t id) {
   uint32_t mask[TOY_MASK_WORDS];
   fill_mask(constraint, mask);
   ASSERT(allows(mask, id));
-  toy->state = hash_step(toy->state, (uint64_t)id);
-  toy->remaining--;
+  uint64_t next = hash_step(toy->state, (uint64_t)id);
+  if (next % OUTPUTS_PER_FAILURE == 0) return false; // As if it disagreed with its own mask.
+  toy->earlier_states[--toy->remaining % MAX_DRAFTS] = toy->state;
+  toy->state = next;
   toy->has_ended = id == TOY_END_ID;
-  return toy->state % OUTPUTS_PER_FAILURE != 0; // As if it disagreed with its own mask.
+  return true;
+}
+
+static void undo(struct constraint *constraint) {
+  struct toy_constraint *toy = (struct toy_constraint *)constraint;
+  toy->state = toy->earlier_states[toy->remaining++ % MAX_DRAFTS];
+  toy->has_ended = false;
 }
 
 static bool has_ended(const struct constraint *constraint) {
@@ -67,8 +75,8 @@ static void free_constraint(struct constraint *constraint) {
 
 struct constraint *toy_constraint(uint64_t seed, int length) {
   struct toy_constraint *toy = NEW(struct toy_constraint, 1);
-  *toy =
-      (struct toy_constraint){{fill_mask, take, has_ended, free_constraint}, seed, length, false};
+  *toy = (struct toy_constraint){
+      {fill_mask, take, undo, has_ended, free_constraint}, seed, .remaining = length + 1};
   return &toy->constraint;
 }
 

@@ -18,6 +18,7 @@ cc_library(
 filegroup(
     name = "device_headers",
     srcs = [
+        "drafts.h",
         "dtype.h",
         "error.h",
         "format.h",

@@ -10,7 +10,8 @@ struct matcher {
   int vocab_size;
   struct token_ids end_ids, banned_ids;
   struct aliases *aliases;
-  bool is_in_escape; // Of a stand-in, which only an alias can complete.
+  bool is_in_escape;       // Of a stand-in, which only an alias can complete.
+  uint64_t were_in_escape; // The same before each of the last tokens, the latest in bit 0.
   bool has_ended;
   uint32_t *mask; // The library's, with the bits of the end and of the aliases.
   int word_count;
@@ -64,13 +65,28 @@ static bool accept_alias(struct matcher *matcher, int32_t id) {
   return false;
 }
 
-static bool accept_token(struct constraint *constraint, int32_t id) {
-  struct matcher *matcher = (struct matcher *)constraint;
+static bool take(struct matcher *matcher, int32_t id) {
   if (is_among(&matcher->end_ids, id))
     return matcher->has_ended = xg_matcher_accept(matcher->inner, matcher->vocab_size);
   if (is_among(&matcher->banned_ids, id)) return false;
   return (!matcher->is_in_escape && xg_matcher_accept(matcher->inner, id)) ||
          accept_alias(matcher, id);
+}
+
+static bool accept_token(struct constraint *constraint, int32_t id) {
+  struct matcher *matcher = (struct matcher *)constraint;
+  bool was_in_escape = matcher->is_in_escape;
+  if (!take(matcher, id)) return false;
+  matcher->were_in_escape = matcher->were_in_escape << 1 | was_in_escape;
+  return true;
+}
+
+static void undo(struct constraint *constraint) {
+  struct matcher *matcher = (struct matcher *)constraint;
+  xg_matcher_undo(matcher->inner);
+  matcher->is_in_escape = matcher->were_in_escape & 1;
+  matcher->were_in_escape >>= 1;
+  matcher->has_ended = false;
 }
 
 static bool has_ended(const struct constraint *constraint) {
@@ -92,6 +108,7 @@ struct constraint *grammar_start(const struct grammar *grammar, const struct tok
   int word_count = mask_words(grammar->aliases->next_library_id);
   *matcher = (struct matcher){.constraint = {.fill_mask = fill_mask,
                                              .accept = accept_token,
+                                             .undo = undo,
                                              .has_ended = has_ended,
                                              .free = free_matcher},
                               .inner = xg_matcher_create(grammar->compiled),

@@ -70,3 +70,8 @@ bool xg_matcher_accept(xg_matcher *matcher, int32_t id) try {
 } catch (const std::exception &) {
   return false;
 }
+
+// The library throws only if there is no such token.
+void xg_matcher_undo(xg_matcher *matcher) {
+  matcher->inner.Rollback(1);
+}

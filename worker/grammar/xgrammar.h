@@ -29,6 +29,8 @@ void xg_matcher_free(struct xg_matcher *matcher);
 // Writes a bit for each token. Where the library fails, none is set.
 void xg_matcher_fill(struct xg_matcher *matcher, uint32_t *mask, size_t word_count);
 bool xg_matcher_accept(struct xg_matcher *matcher, int32_t id);
+// Takes back the last token that it has accepted.
+void xg_matcher_undo(struct xg_matcher *matcher);
 
 #ifdef __cplusplus
 }

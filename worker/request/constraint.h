@@ -11,6 +11,8 @@ struct constraint {
   void (*fill_mask)(struct constraint *constraint, uint32_t *mask);
   // Takes the token that was drawn. False if it was not allowed, which fails the request.
   bool (*accept)(struct constraint *constraint, int32_t id);
+  // Takes back the last token that it has accepted, up to MAX_DRAFTS in a row.
+  void (*undo)(struct constraint *constraint);
   // Whether it has taken an end id. The request ends there, even one that ignores such ids.
   bool (*has_ended)(const struct constraint *constraint);
   // May be called on any thread.

@@ -2,6 +2,8 @@
 
 #include <limits.h>
 
+#include "worker/base/numbers.h"
+
 struct request *request_create(void (*on_output)(void *context), void *context) {
   struct request *request = NEW(struct request, 1);
   request->score_from = INT_MAX;
@@ -39,6 +41,8 @@ void request_take_output(struct request *request, struct request_output *output)
   pthread_mutex_lock(&request->lock);
   move_results(&output->prompt_scores, &request->output.prompt_scores);
   move_results(&output->generated, &request->output.generated);
+  array_append(&output->rounds, request->output.rounds.items, request->output.rounds.count);
+  request->output.rounds.count = 0;
   output->end = request->output.end;
   output->cached_tokens = request->output.cached_tokens;
   pthread_mutex_unlock(&request->lock);
@@ -47,6 +51,23 @@ void request_take_output(struct request *request, struct request_output *output)
 void request_output_free(struct request_output *output) {
   array_free(&output->prompt_scores);
   array_free(&output->generated);
+  array_free(&output->rounds);
+}
+
+static void count_round(struct draft_totals *totals, int drafted_count, int accepted_count) {
+  totals->rounds++;
+  totals->drafted_tokens += (uint64_t)drafted_count;
+  totals->accepted_tokens += (uint64_t)accepted_count;
+}
+
+struct draft_totals request_output_drafts(const struct request_output *output, int token_count) {
+  struct draft_totals totals = {0};
+  for (size_t i = 0; i < output->rounds.count; i++) {
+    struct request_round round = output->rounds.items[i];
+    int given = token_count - round.first_token;
+    if (given > 0) count_round(&totals, round.drafted_count, MIN(round.accepted_count, given));
+  }
+  return totals;
 }
 
 void request_cancel(struct request *request) {
@@ -100,6 +121,14 @@ static void publish(struct request *request, struct token_results *results,
 
 void request_add_score(struct request *request, const struct token_result *score) {
   publish(request, &request->output.prompt_scores, score, REQUEST_RUNNING);
+}
+
+void request_add_round(struct request *request, struct request_round round) {
+  if (request->meter)
+    count_round(&request->meter->drafts, round.drafted_count, round.accepted_count);
+  pthread_mutex_lock(&request->lock);
+  array_push(&request->output.rounds, round);
+  pthread_mutex_unlock(&request->lock);
 }
 
 void request_advance(struct request *request, const struct token_result *token,

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "worker/base/array.h"
+#include "worker/base/drafts.h"
 #include "worker/base/histogram.h"
 #include "worker/base/tokens.h"
 #include "worker/request/constraint.h"
@@ -28,8 +29,14 @@ struct token_bias {
 
 struct token_results ARRAY_OF(struct token_result);
 
+// Drafts that one step has verified, for the generated tokens from `first_token` on.
+struct request_round {
+  int first_token, drafted_count, accepted_count;
+};
+
 struct request_output {
   struct token_results prompt_scores, generated; // All of the first come before any of the second.
+  struct ARRAY_OF(struct request_round) rounds;
   enum request_end end;
   int cached_tokens;
 };
@@ -39,6 +46,7 @@ struct request_output {
 struct request_meter {
   double now_s;
   uint64_t prompt_tokens, cached_tokens, generated_tokens;
+  struct draft_totals drafts;
   struct histogram queue_times, first_token_times, token_gaps;
 };
 
@@ -77,6 +85,9 @@ void request_release(struct request *request);
 void request_take_output(struct request *request, struct request_output *output);
 void request_output_free(struct request_output *output);
 
+// Of the rounds that have given the first `token_count` tokens. No later token counts as accepted.
+struct draft_totals request_output_drafts(const struct request_output *output, int token_count);
+
 // For the client: has the request end with REQUEST_CANCELLED, if it still runs.
 void request_cancel(struct request *request);
 
@@ -92,6 +103,8 @@ void request_arrive(struct request *request, struct request_meter *meter, double
 // Called once, when the request first runs.
 void request_set_cached_tokens(struct request *request, int count);
 void request_add_score(struct request *request, const struct token_result *score);
+// Comes before the round's tokens.
+void request_add_round(struct request *request, struct request_round round);
 // Adds a generated token, unless it is NULL, and how the request ends with it, if it does.
 void request_advance(struct request *request, const struct token_result *token,
                      enum request_end end);
