@@ -51,6 +51,7 @@ struct model_config {
   enum dtype dtype; // As declared. Where there are weights, checkpoint_dtype decides.
   bool tied_embeddings;
   bool has_fused_projections; // One tensor holds Q, K and V, and one gate and up.
+  bool only_drafts;           // For another model, whose answers it cannot change.
   bool is_nested;             // The text model of a multimodal checkpoint.
   enum ffn_naming ffn_naming;
   struct mixture mixture;

@@ -84,7 +84,8 @@ bool weights_load(struct weights *weights, const struct model_config *config,
                           .precision = precision_of(device),
                           .checkpoint = checkpoint};
   struct loader loader = {.device = device, .shows_progress = shard->rank == 0};
-  if (shard->rank == 0) log_quantization(&config->quantization, recipe.precision);
+  if (shard->rank == 0 && !config->only_drafts)
+    log_quantization(&config->quantization, recipe.precision);
   struct weights trial = recipe_place(&recipe);
   recipe.tried = &trial.blocks;
   bool loaded = read_kv_scales(&trial, checkpoint, NULL, error) &&
