@@ -141,6 +141,8 @@ struct penalty_entry {
   struct penalty_state state;
 };
 
+struct speculation; // In speculation.h.
+
 struct kernels {
   // Sets scratch memory aside, once, before any other operation. Refuses shapes it cannot run.
   bool (*reserve)(struct device *device, const struct kernel_limits *limits, struct error *error);
@@ -179,4 +181,24 @@ struct kernels {
                 const struct candidate *candidates, int rank_count);
   // The second takes the whole vocabulary's logits.
   void (*sample)(struct device *device, const struct batch *batch, const struct logits *logits);
+
+  // The rest are NULL on a device without speculation. Before `embed`, this writes the tokens and
+  // outputs of the batch's rounds from the slots' states.
+  void (*place_drafts)(struct device *device, const struct batch *batch,
+                       const struct speculation *op);
+  // After the sampler: keeps the batch's ids in their pages, accepts each round's drafts as far as
+  // they equal what was drawn, and moves the slots on, with no drafts.
+  void (*verify_drafts)(struct device *device, const struct batch *batch,
+                        const struct speculation *op);
+  // Then this drafts from n-grams.
+  void (*look_up_drafts)(struct device *device, const struct batch *batch,
+                         const struct speculation *op);
+  // Or these write the input of a draft model's passes: for the rounds' backlog; for their first
+  // drafts, sampled as in `batch`; and, once they have taken a pass's results as drafts, the next.
+  void (*place_backlog)(struct device *device, const struct batch *pass,
+                        const struct speculation *op);
+  void (*begin_drafts)(struct device *device, const struct batch *pass,
+                       const struct speculation *op, const struct batch *batch);
+  void (*extend_drafts)(struct device *device, const struct batch *pass,
+                        const struct speculation *op);
 };

@@ -52,3 +52,15 @@ void cpu_nominate(struct device *device, const struct batch *batch, const struct
 void cpu_elect(struct device *device, const struct batch *batch, const struct candidate *candidates,
                int rank_count);
 void cpu_sample(struct device *device, const struct batch *batch, const struct logits *logits);
+void cpu_place_drafts(struct device *device, const struct batch *batch,
+                      const struct speculation *op);
+void cpu_verify_drafts(struct device *device, const struct batch *batch,
+                       const struct speculation *op);
+void cpu_look_up_drafts(struct device *device, const struct batch *batch,
+                        const struct speculation *op);
+void cpu_place_backlog(struct device *device, const struct batch *pass,
+                       const struct speculation *op);
+void cpu_begin_drafts(struct device *device, const struct batch *pass, const struct speculation *op,
+                      const struct batch *batch);
+void cpu_extend_drafts(struct device *device, const struct batch *pass,
+                       const struct speculation *op);

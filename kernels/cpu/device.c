@@ -61,6 +61,12 @@ static const struct kernels KERNELS = {
     .nominate = cpu_nominate,
     .elect = cpu_elect,
     .sample = cpu_sample,
+    .place_drafts = cpu_place_drafts,
+    .verify_drafts = cpu_verify_drafts,
+    .look_up_drafts = cpu_look_up_drafts,
+    .place_backlog = cpu_place_backlog,
+    .begin_drafts = cpu_begin_drafts,
+    .extend_drafts = cpu_extend_drafts,
 };
 
 struct device *cpu_device_open(enum dtype checkpoint_dtype, int thread_count) {

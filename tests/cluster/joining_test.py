@@ -117,6 +117,7 @@ def nudge_a_layer(weights):
         ({"tp": 8}, {}, "it has --tp 8, and rank 0 has --tp 4"),
         ({"max_batch": 8}, {}, f"ranks 2-3 as for rank 0: rank 2 on {HOST} has 8, not 256"),
         ({"no_graph": True}, {}, "--no-graph is not the same for ranks 2-3"),
+        ({"speculate": "ngram"}, {}, "--speculate is not the same for ranks 2-3"),
         ({}, {"rope_theta": 5e5}, "checkpoint's config is not the same for ranks 2-3"),
         ({}, {"edit": nudge_a_layer}, "checkpoint's weights is not the same for ranks 2-3"),
         ({"model": "/no/such/folder"}, {}, f"rank 2 on {HOST}: "),

@@ -110,7 +110,7 @@ def test_generate_passes_its_options_on(group):
     assert (result["text"], result["token_ids"]) == (expected.text, expected.ids)
     assert result["finish_reason"] == "stop"
     usage = {"prompt_tokens": 2, "completion_tokens": len(expected.ids), "cached_tokens": 0}
-    assert result["usage"] == usage
+    assert result["usage"] == usage | {"drafted_tokens": 0, "accepted_tokens": 0}
 
 
 def test_generate_prints_each_choice(group, model):

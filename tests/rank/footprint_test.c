@@ -21,6 +21,16 @@ static const struct model_config CONFIG = {.layer_count = 3,
                                            .dtype = DTYPE_BF16,
                                            .qkv_bias = true};
 
+// Wider than the model, so that its sums need more room.
+static const struct model_config DRAFT_CONFIG = {.layer_count = 2,
+                                                 .hidden_size = 128,
+                                                 .ffn_size = 64,
+                                                 .vocab_size = 1001,
+                                                 .head_count = 8,
+                                                 .kv_head_count = 4,
+                                                 .head_size = 16,
+                                                 .dtype = DTYPE_BF16};
+
 static struct footprint_basis make_basis(void) {
   return (struct footprint_basis){.config = &CONFIG,
                                   .limits = step_limits_for(5, 4000, 70),
@@ -36,35 +46,50 @@ static void *allocate_and_count(struct device *device, size_t bytes) {
   return device->allocate_pinned(device, bytes);
 }
 
-static void allocate_rank(struct shard shard, struct step_limits limits) {
+static void allocate_rank(struct shard shard, const struct footprint_basis *basis) {
   struct device *device = cpu_device_open(CONFIG.dtype, 1);
   device->allocate = allocate_and_count;
   struct checkpoint *checkpoint = checkpoint_random(&CONFIG);
-  struct rank_options options = {.config = &CONFIG, .shard = shard, .limits = limits};
+  struct checkpoint *drafter = checkpoint_random(&DRAFT_CONFIG);
+  struct rank_options options = {.config = &CONFIG,
+                                 .draft_config = basis->draft_config,
+                                 .draft_checkpoint = drafter,
+                                 .shard = shard,
+                                 .limits = basis->limits};
   struct error error;
   struct rank *rank = rank_load(device, &options, checkpoint, &error);
   assert_non_null(rank);
   assert_true(rank_allocate_kv(rank, PAGES, &error));
-  struct collective *collective =
-      collective_alone(device, (size_t)limits.token_count * CONFIG.hidden_size);
+  struct collective *collective = collective_alone(device, rank_scratch_count(rank));
   collective_close_top(collective);
   rank_free(rank);
   checkpoint_close(checkpoint);
+  checkpoint_close(drafter);
   device->close(device);
+}
+
+static void check_allocations(struct footprint_basis basis) {
+  for (int rank_count = 1; rank_count <= CONFIG.head_count; rank_count++)
+    for (int rank = 0; rank < rank_count; rank++) {
+      struct shard shard = shard_of(&CONFIG, rank, rank_count);
+      allocated_bytes = 0;
+      allocate_rank(shard, &basis);
+      struct footprint bytes = footprint_of(&basis, &shard);
+      assert_int_equal(bytes.weight_bytes + bytes.buffer_bytes + bytes.drafter_bytes +
+                           PAGES * bytes.page_bytes,
+                       allocated_bytes);
+    }
 }
 
 static void every_allocation_is_counted(void **state) {
   (void)state;
   struct footprint_basis basis = make_basis();
-  for (int rank_count = 1; rank_count <= CONFIG.head_count; rank_count++)
-    for (int rank = 0; rank < rank_count; rank++) {
-      struct shard shard = shard_of(&CONFIG, rank, rank_count);
-      allocated_bytes = 0;
-      allocate_rank(shard, basis.limits);
-      struct footprint bytes = footprint_of(&basis, &shard);
-      assert_int_equal(bytes.weight_bytes + bytes.buffer_bytes + PAGES * bytes.page_bytes,
-                       allocated_bytes);
-    }
+  check_allocations(basis);
+  step_limits_add_drafts(&basis.limits, (struct draft_limits){.per_round = 3, .per_step = 8});
+  check_allocations(basis);
+  basis.limits.drafts.has_model = true;
+  basis.draft_config = &DRAFT_CONFIG;
+  check_allocations(basis);
 }
 
 static void the_fullest_rank_sizes_the_cache(void **state) {
@@ -92,11 +117,21 @@ static void a_gpu_refuses_experts_before_it_weighs_them(void **state) {
   assert_non_null(strstr(error.message, "mixture of experts yet; use --device cpu"));
 }
 
+static void a_gpu_refuses_to_speculate(void **state) {
+  (void)state;
+  struct rank_options options = {.config = &CONFIG,
+                                 .limits.drafts = {.per_round = 3, .per_step = 8}};
+  struct error error;
+  assert_false(rank_check_fit(&(struct device){.kind = DEVICE_CUDA}, &options, &error));
+  assert_string_equal(error.message, "a GPU cannot run --speculate yet; use --device cpu");
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_allocation_is_counted),
       cmocka_unit_test(the_fullest_rank_sizes_the_cache),
       cmocka_unit_test(a_gpu_refuses_experts_before_it_weighs_them),
+      cmocka_unit_test(a_gpu_refuses_to_speculate),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -20,7 +20,7 @@ static void expect_order(struct scheduler *scheduler, bool launches, bool collec
 
 static void accept_token(struct scheduler *scheduler, uint64_t step) {
   scheduler_accept(scheduler,
-                   &(struct step_result){step, 0, &(struct token_result){.token.id = 0}, 1});
+                   &(struct step_result){step, 0, &(struct token_result){.token.id = 0}, 1, NULL});
 }
 
 static struct scheduler *start_one_request(int max_tokens) {
@@ -73,7 +73,7 @@ static void long_lists_of_biases_are_spread_over_plans(void **state) {
   const struct token_result outputs[PER_PLAN] = {0};
   while (scheduler_decide(scheduler, &plan).launches) {
     assert_int_equal(plan.admissions.count, PER_PLAN);
-    scheduler_accept(scheduler, &(struct step_result){plan.number, 0, outputs, PER_PLAN});
+    scheduler_accept(scheduler, &(struct step_result){plan.number, 0, outputs, PER_PLAN, NULL});
   }
   assert_int_equal(plan.number, REQUEST_COUNT / PER_PLAN);
   step_plan_free(&plan);

@@ -54,7 +54,7 @@ static void collect(struct run *run, int32_t id) {
   for (int i = 0; i < SLOTS; i++) outputs[i] = (struct token_result){.token.id = id};
   uint64_t number = run->collected++;
   int count = run->output_counts[number % STEPS_IN_FLIGHT];
-  scheduler_accept(run->scheduler, &(struct step_result){number, 0, outputs, count});
+  scheduler_accept(run->scheduler, &(struct step_result){number, 0, outputs, count, NULL});
 }
 
 // Runs what is left, and returns how many tokens were computed in all.

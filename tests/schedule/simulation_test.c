@@ -1,5 +1,6 @@
 // Drives the scheduler as the engine does, with random traffic and a toy rank, under many seeded
 // choices of limits. It judges only by what ranks and clients see: plans, output and load.
+#include <limits.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -13,7 +14,13 @@
 #include "worker/base/numbers.h"
 #include "worker/schedule/scheduler.h"
 
-enum { SEEDS = 250, TURNS_PER_SEED = 1500, TURNS_PER_BURST = 250, MAX_PAGES = 64 };
+enum {
+  SEEDS = 250,
+  SPECULATING_SEEDS = 200,
+  TURNS_PER_SEED = 1500,
+  TURNS_PER_BURST = 250,
+  MAX_PAGES = 64
+};
 
 enum stage { QUEUED, PREFILLING, DECODING, PREEMPTED, LAST_STEP, STAGE_COUNT };
 
@@ -29,6 +36,7 @@ struct client {
   bool cancelled, is_awaited;
   int cached_tokens;
   const struct step_row *row; // In the latest plan, if it has one.
+  bool has_round;
 
   bool was_passed; // By a younger one, while it waited.
 
@@ -43,6 +51,8 @@ struct counts {
   int steps, mixed_steps, preemptions, prefix_hits, evictions, scored_only;
   int passes, passed_hits, paused_prompts, lost_writers, preempted_writers;
   int masked_steps, partly_masked_steps, constrained_preemptions, constrained_cancels, early_ends;
+  int accepted_drafts, rejected_drafts, constrained_drafts, cut_rounds, draftless_steps;
+  int backlogs, resumed_backlogs, skipped_backlogs;
   int cancels[STAGE_COUNT], ends[REQUEST_CANCELLED + 1];
 };
 
@@ -51,6 +61,7 @@ struct simulation {
   struct step_limits limits;
   int max_context;
   bool reuses_prefixes;
+  int miss_odds; // One draft in so many is a guess at random.
   struct scheduler *scheduler;
   struct toy_rank *rank;
   struct step_plan plan;
@@ -96,12 +107,36 @@ static void check_results(const struct token_results *received,
   assert_memory_equal(received->items, expected->items, received->count * sizeof *received->items);
 }
 
+// Mostly right, and now and then with no draft at all, as n-grams are.
+static int32_t guess(void *context, uint64_t seed, int position) {
+  struct simulation *simulation = context;
+  struct traffic *traffic = &simulation->traffic;
+  FOR_CLIENTS(client, simulation) {
+    size_t index = (size_t)position - client->request->prompt.count;
+    if (client->request->sampling.seed == seed && index < client->expected.generated.count &&
+        !traffic_one_in(traffic, simulation->miss_odds))
+      return client->expected.generated.items[index].token.id;
+  }
+  return traffic_one_in(traffic, 8) ? NO_TOKEN : traffic_between(traffic, 0, TOY_VOCAB_SIZE - 1);
+}
+
+static void count_drafts(struct counts *counts, const struct client *client) {
+  const struct request_output *received = &client->received;
+  struct draft_totals given = request_output_drafts(received, (int)received->generated.count);
+  counts->accepted_drafts += (int)given.accepted_tokens;
+  counts->rejected_drafts += (int)(given.drafted_tokens - given.accepted_tokens);
+  counts->constrained_drafts += client->request->constraint ? (int)given.accepted_tokens : 0;
+  counts->cut_rounds +=
+      request_output_drafts(received, INT_MAX).accepted_tokens > given.accepted_tokens;
+}
+
 static void finish(struct simulation *simulation, struct client *client) {
   struct request_output *received = &client->received, *expected = &client->expected;
   assert_int_equal(received->end, client->cancelled ? REQUEST_CANCELLED : expected->end);
   assert_int_equal(received->cached_tokens, client->cached_tokens);
   check_results(&received->prompt_scores, &expected->prompt_scores, client->cancelled);
   check_results(&received->generated, &expected->generated, client->cancelled);
+  count_drafts(simulation->counts, client);
   simulation->counts->ends[received->end]++;
   simulation->counts->early_ends += received->end == REQUEST_END_OF_SEQUENCE &&
                                     (int)received->generated.count < client->request->min_tokens;
@@ -116,6 +151,15 @@ static void finish(struct simulation *simulation, struct client *client) {
   request_release(client->request);
 }
 
+static void move_on(struct client *client, int position_count) {
+  client->next_position += position_count;
+  int prompt_count = (int)client->request->prompt.count;
+  if (client->next_position == prompt_count + client->request->max_tokens - 1)
+    client->stage = LAST_STEP;
+  else if (client->next_position >= prompt_count + (int)client->received.generated.count)
+    client->stage = DECODING;
+}
+
 // A cancelled request must be over by the next plan, and so must its hold on pages.
 static void take_output(struct simulation *simulation) {
   size_t kept = 0;
@@ -124,6 +168,9 @@ static void take_output(struct simulation *simulation) {
     struct request_output *received = &client->received;
     size_t scores = received->prompt_scores.count, tokens = received->generated.count;
     request_take_output(client->request, received);
+    // A round was planned as one token.
+    if (client->runs && received->generated.count > tokens + 1)
+      move_on(client, (int)(received->generated.count - tokens) - 1);
     if (received->generated.count > tokens)
       client->proven_position = (int)(request->prompt.count + received->generated.count) - 1;
     else if (received->prompt_scores.count > scores)
@@ -189,13 +236,18 @@ static void follow_row(struct client *client, const struct step_row *row, const 
   assert_int_equal(row->first_page, client->pages.count);
   client->row = row;
   array_append(&client->pages, pages, (size_t)row->page_count);
-  client->next_position += row->token_count;
+  move_on(client, client->has_round ? 1 : row->token_count);
+}
 
-  int prompt_count = (int)client->request->prompt.count;
-  if (client->next_position == prompt_count + client->request->max_tokens - 1)
-    client->stage = LAST_STEP;
-  else if (client->next_position >= prompt_count + (int)client->received.generated.count)
-    client->stage = DECODING;
+static void follow_round(struct counts *counts, struct client *client,
+                         const struct step_round *round) {
+  client->has_round = round != NULL;
+  if (!round || !round->backlog_count) return;
+  bool is_in_prompt = round->backlog_position < (int)client->request->prompt.count;
+  counts->backlogs++;
+  counts->resumed_backlogs += !is_in_prompt;
+  counts->skipped_backlogs +=
+      round->backlog_position > 0 && round->backlog_position == client->cached_tokens;
 }
 
 static void follow_plan(struct simulation *simulation) {
@@ -211,6 +263,7 @@ static void follow_plan(struct simulation *simulation) {
     int owner_count = 0;
     FOR_CLIENTS(client, simulation) {
       if (!client->runs || client->slot != row->slot) continue;
+      follow_round(simulation->counts, client, toy_round_of(plan, row));
       follow_row(client, row, pages);
       owner_count++;
     }
@@ -269,8 +322,8 @@ static void check_progress(struct simulation *simulation) {
     if (!client->runs) continue;
     assert_false(older_is_paused && client->is_new);
     if (client->row) {
-      older_has_prompt |=
-          client->is_new || client->row->token_count > 1 || client->stage == PREFILLING;
+      bool has_chunk = client->row->token_count > 1 && !client->has_round;
+      older_has_prompt |= client->is_new || has_chunk || client->stage == PREFILLING;
     } else if (client->stage != LAST_STEP) {
       assert_true(client->stage == PREFILLING && older_has_prompt);
       older_is_paused = true;
@@ -282,10 +335,11 @@ static void check_progress(struct simulation *simulation) {
 // Prompts may hold up running streams by no more than their share of a step.
 static void check_prefill_share(struct simulation *simulation) {
   const struct step_plan *plan = &simulation->plan;
-  int decodes = 0, decode_rows = 0;
+  int decodes = (int)plan->rounds.count, chunk_tokens = 0;
   for (size_t i = 0; i < plan->tokens.count; i++) decodes += plan->tokens.items[i] == NO_TOKEN;
-  for (size_t i = 0; i < plan->rows.count; i++) decode_rows += plan->rows.items[i].token_count == 1;
-  int chunk_tokens = (int)plan->tokens.count - decode_rows;
+  for (const struct step_row *row = plan->rows.items; row < plan->rows.items + plan->rows.count;
+       row++)
+    if (row->token_count > 1 && !toy_round_of(plan, row)) chunk_tokens += row->token_count;
   const struct step_limits *limits = &simulation->limits;
   assert_in_range(chunk_tokens, 0, decodes ? limits->mixed_prefill_tokens : limits->prefill_tokens);
   simulation->counts->mixed_steps += decodes && chunk_tokens;
@@ -341,11 +395,10 @@ static void collect(struct simulation *simulation) {
 
 static void finish_under_masks(struct simulation *simulation) {
   struct step_plan *plan = &simulation->plan;
-  for (int i = 0; i < plan->mask_count; i++) {
-    uint32_t mask[TOY_MASK_WORDS];
-    scheduler_fill_mask(simulation->scheduler, i, mask, TOY_MASK_WORDS);
-    array_append(&plan->masks, mask, TOY_MASK_WORDS);
-  }
+  for (int i = 0; i < plan->mask_count * TOY_MASK_WORDS; i++) array_push(&plan->masks, 0);
+  for (size_t i = 0; i < (size_t)plan->mask_count; i++)
+    scheduler_fill_mask(simulation->scheduler, (int)i, &plan->masks.items[i * TOY_MASK_WORDS],
+                        TOY_MASK_WORDS);
   toy_rank_finish(simulation->rank, plan);
   simulation->counts->masked_steps++;
   simulation->counts->partly_masked_steps += plan->mask_count < (int)plan->outputs.count;
@@ -369,9 +422,19 @@ static void turn(struct simulation *simulation) {
   if (order.collects) collect(simulation);
   if (simulation->plan.mask_count) finish_under_masks(simulation);
   simulation->counts->steps += order.launches;
+  simulation->counts->draftless_steps += simulation->plan.width == 1;
 }
 
-static struct simulation start(uint64_t seed, struct counts *counts) {
+static void add_drafts(struct simulation *simulation) {
+  struct traffic *traffic = &simulation->traffic;
+  struct draft_limits drafts = {.has_model = traffic_one_in(traffic, 2)};
+  drafts.per_round = traffic_between(traffic, 1, MAX_DRAFTS);
+  drafts.per_step = traffic_between(traffic, 1, 64);
+  step_limits_add_drafts(&simulation->limits, drafts);
+  simulation->miss_odds = 1 << traffic_between(traffic, 0, 6);
+}
+
+static struct simulation start(uint64_t seed, bool speculates, struct counts *counts) {
   struct simulation simulation = {.traffic = traffic_start(seed), .counts = counts};
   struct traffic *traffic = &simulation.traffic;
   int slot_count = traffic_between(traffic, 1, 12);
@@ -384,9 +447,11 @@ static struct simulation start(uint64_t seed, struct counts *counts) {
   int max_pages = traffic_one_in(traffic, 4) ? MAX_PAGES : 2 * limits.pages_per_slot;
   int page_count = traffic_between(traffic, limits.pages_per_slot, max_pages);
   simulation.limits = limits;
+  if (speculates) add_drafts(&simulation);
   simulation.reuses_prefixes = !traffic_one_in(traffic, 10);
-  simulation.scheduler = scheduler_create(limits, page_count, simulation.reuses_prefixes);
-  simulation.rank = toy_rank_create(limits, page_count);
+  simulation.scheduler =
+      scheduler_create(simulation.limits, page_count, simulation.reuses_prefixes);
+  simulation.rank = toy_rank_create(simulation.limits, page_count);
   array_reserve(&simulation.clients, 1);
   return simulation;
 }
@@ -404,8 +469,9 @@ static void stop(struct simulation *simulation) {
   array_free(&simulation->clients);
 }
 
-static void simulate(uint64_t seed, struct counts *counts) {
-  struct simulation simulation = start(seed, counts);
+static void simulate(uint64_t seed, bool speculates, struct counts *counts) {
+  struct simulation simulation = start(seed, speculates, counts);
+  toy_rank_set_drafter(simulation.rank, (struct toy_drafter){guess, &simulation});
   struct traffic *traffic = &simulation.traffic;
   for (int burst = 0; burst < TURNS_PER_SEED / TURNS_PER_BURST; burst++) {
     size_t max_clients = (size_t)traffic_between(traffic, 1, 2 * simulation.limits.slot_count + 2);
@@ -430,7 +496,7 @@ static void expect_plenty(const char *what, int count, int least) {
 static void every_request_gets_what_it_would_alone(void **state) {
   (void)state;
   struct counts counts = {0};
-  for (uint64_t seed = 1; seed <= SEEDS; seed++) simulate(seed, &counts);
+  for (uint64_t seed = 1; seed <= SEEDS; seed++) simulate(seed, false, &counts);
   expect_plenty("steps", counts.steps, 100000);
   expect_plenty("steps with both decodes and prompt chunks", counts.mixed_steps, 10000);
   expect_plenty("preemptions that were resumed", counts.preemptions, 1000);
@@ -458,7 +524,28 @@ static void every_request_gets_what_it_would_alone(void **state) {
   expect_plenty("cancelled on the last step", counts.cancels[LAST_STEP], 200);
 }
 
+static void drafts_change_no_answer(void **state) {
+  (void)state;
+  struct counts counts = {0};
+  for (uint64_t seed = 1; seed <= SPECULATING_SEEDS; seed++) simulate(seed, true, &counts);
+  expect_plenty("drafts accepted", counts.accepted_drafts, 100000);
+  expect_plenty("of those, under a constraint", counts.constrained_drafts, 10000);
+  expect_plenty("drafts rejected", counts.rejected_drafts, 50000);
+  expect_plenty("answers that ended before their accepted drafts did", counts.cut_rounds, 20);
+  expect_plenty("steps that verified none", counts.draftless_steps, 10000);
+  expect_plenty("backlogs of a draft model", counts.backlogs, 10000);
+  expect_plenty("of those, after steps that it sat out", counts.resumed_backlogs, 1000);
+  expect_plenty("of those, after pages that it reused", counts.skipped_backlogs, 1000);
+  expect_plenty("preemptions that were resumed", counts.preemptions, 1000);
+  expect_plenty("constrained answers that were resumed", counts.constrained_preemptions, 100);
+  expect_plenty("ended by length", counts.ends[REQUEST_LENGTH], 1000);
+  expect_plenty("ended by a stop id", counts.ends[REQUEST_STOP_TOKEN], 200);
+  expect_plenty("ended by non-finite logits", counts.ends[REQUEST_NO_TOKEN], 200);
+  expect_plenty("cancelled while decoding", counts.cancels[DECODING], 200);
+}
+
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(every_request_gets_what_it_would_alone)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(every_request_gets_what_it_would_alone),
+                                     cmocka_unit_test(drafts_change_no_answer)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

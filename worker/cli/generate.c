@@ -91,13 +91,14 @@ static void report(const struct choice *choice, size_t index, bool prints_json) 
     json_t *ids = json_array();
     for (size_t i = 0; i < choice->ids.count; i++)
       json_array_append_new(ids, json_integer(choice->ids.items[i]));
-    output_json(
-        json_pack("{si so so ss s{si si si} sf sf sO* sO*}", "index", (int)index, "text",
-                  output_string(choice->text.items, choice->text.count), "token_ids", ids,
-                  "finish_reason", reason, "usage", "prompt_tokens", choice->usage.prompt_tokens,
-                  "completion_tokens", choice->usage.completion_tokens, "cached_tokens",
-                  choice->usage.cached_tokens, "first_token_ms", first_ms, "tokens_per_s", rate,
-                  "prompt_logprobs", choice->prompt_logprobs, "logprobs", choice->logprobs));
+    output_json(json_pack(
+        "{si so so ss s{si si si si si} sf sf sO* sO*}", "index", (int)index, "text",
+        output_string(choice->text.items, choice->text.count), "token_ids", ids, "finish_reason",
+        reason, "usage", "prompt_tokens", choice->usage.prompt_tokens, "completion_tokens",
+        choice->usage.completion_tokens, "cached_tokens", choice->usage.cached_tokens,
+        "drafted_tokens", choice->usage.drafted_tokens, "accepted_tokens",
+        choice->usage.accepted_tokens, "first_token_ms", first_ms, "tokens_per_s", rate,
+        "prompt_logprobs", choice->prompt_logprobs, "logprobs", choice->logprobs));
   } else if (!choice->streams) {
     print_text(choice->text.items, choice->text.count);
     print_text("\n", 1);

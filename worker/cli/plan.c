@@ -20,6 +20,7 @@ struct memory_plan {
   bool prints_json;
 
   struct model_config config;
+  struct drafter drafter;
   struct footprint_basis basis;
   char device_name[DEVICE_NAME_BYTES];
   uint64_t device_bytes;
@@ -51,7 +52,7 @@ static bool parse_options(const struct invocation *invocation, struct memory_pla
 
 static bool read_model(struct memory_plan *plan, struct error *error) {
   const struct group_options *options = &plan->options;
-  if (!group_read_config(options, &plan->config, error)) return false;
+  if (!group_read_config(options, &plan->config, &plan->drafter, error)) return false;
   enum device_kind kind = options->device == CHOOSE_CPU ? DEVICE_CPU : DEVICE_CUDA;
   enum dtype stored = plan->config.dtype, narrow = stored == DTYPE_F16 ? DTYPE_F16 : DTYPE_BF16;
   struct device device = {.kind = kind,
@@ -59,6 +60,7 @@ static bool read_model(struct memory_plan *plan, struct error *error) {
                           .activation_dtype = kind == DEVICE_CPU ? DTYPE_F32 : narrow};
   if (!group_options_apply(options, &device, error)) return false;
   plan->basis = (struct footprint_basis){.config = &plan->config,
+                                         .draft_config = plan->drafter.config,
                                          .kind = kind,
                                          .precision = precision_of(&device),
                                          .captures_graphs = !options->no_graph,
@@ -130,7 +132,7 @@ static json_t *rank_json(const struct memory_plan *plan, int rank) {
   int page_count = plan->capacity.page_count;
   struct weight_sizes sizes = weights_sizes(&plan->config, &shard, plan->basis.precision);
   return json_pack(
-      "{si so so so so so so sI sI sI sI sI sI sI sI sI}", "rank", rank, "heads",
+      "{si so so so so so so sI sI sI sI sI sI sI sI sI sI sI}", "rank", rank, "heads",
       range_json(shard.heads), "kv_heads", range_json(shard.kv_heads), "ffn", range_json(shard.ffn),
       "experts", range_json(shard.experts), "expert_ffn", range_json(shard.expert_ffn), "vocab",
       range_json(shard.vocab), "weight_bytes", (json_int_t)bytes.weight_bytes, "token_read_bytes",
@@ -138,12 +140,17 @@ static json_t *rank_json(const struct memory_plan *plan, int rank) {
       "buffer_bytes", (json_int_t)bytes.buffer_bytes, "scratch_bytes",
       (json_int_t)bytes.scratch_bytes, "context_bytes", (json_int_t)bytes.context_bytes,
       "library_bytes", (json_int_t)bytes.library_bytes, "kv_bytes",
-      (json_int_t)bytes.page_bytes * page_count, "total_bytes",
+      (json_int_t)bytes.page_bytes * page_count, "drafter_bytes", (json_int_t)bytes.drafter_bytes,
+      "drafter_kv_bytes", (json_int_t)bytes.drafter_page_bytes * page_count, "total_bytes",
       (json_int_t)footprint_bytes(&bytes, page_count));
 }
 
-static bool can_run(const struct memory_plan *plan) {
-  return !plan->config.mixture.expert_count || device_has_experts(plan->basis.kind);
+// What the device cannot run, or NULL.
+static const char *obstacle(const struct memory_plan *plan) {
+  enum device_kind kind = plan->basis.kind;
+  if (plan->config.mixture.expert_count && !device_has_experts(kind)) return "a mixture of experts";
+  return group_options_speculate(&plan->options) && !device_has_speculation(kind) ? "--speculate"
+                                                                                  : NULL;
 }
 
 static void print_json(const struct memory_plan *plan) {
@@ -156,7 +163,7 @@ static void print_json(const struct memory_plan *plan) {
       "{so si ss sI sb sb sb so? sI sI si so}", "model",
       output_string(options->model, strlen(options->model)), "tp", options->rank_count, "device",
       plan->device_name, "device_bytes", (json_int_t)plan->device_bytes, "shared_device",
-      plan->sharer_count > 1, "fits", plan->fits, "runs_on_device", can_run(plan), "smallest_tp",
+      plan->sharer_count > 1, "fits", plan->fits, "runs_on_device", !obstacle(plan), "smallest_tp",
       smallest, "kv_tokens_that_fit", (json_int_t)plan->pages_that_fit * PAGE_TOKENS, "kv_tokens",
       (json_int_t)plan->capacity.page_count * PAGE_TOKENS, "max_context",
       plan->capacity.max_context, "ranks", ranks));
@@ -217,6 +224,17 @@ static void print_experts(const struct memory_plan *plan) {
   putchar('\n');
 }
 
+static void print_drafter(const struct memory_plan *plan) {
+  puts("rank  GiB of the drafter: beside those columns  within the KV cache");
+  for (int rank = 0; rank < plan->options.rank_count; rank++) {
+    struct shard shard = shard_of(&plan->config, rank, plan->options.rank_count);
+    struct footprint bytes = footprint_of(&plan->basis, &shard);
+    printf("%4d %41.2f %20.2f\n", rank, (double)bytes.drafter_bytes / GIB,
+           (double)bytes.drafter_page_bytes * plan->capacity.page_count / GIB);
+  }
+  putchar('\n');
+}
+
 static void print_table(const struct memory_plan *plan) {
   printf("--tp %d, %s on %s: %.1f GiB to use, of which a rank leaves %.2f free\n\n",
          plan->options.rank_count, plan->sharer_count > 1 ? "all ranks" : "each rank",
@@ -227,15 +245,16 @@ static void print_table(const struct memory_plan *plan) {
   for (int rank = 0; rank < plan->options.rank_count; rank++) print_rank(plan, rank);
   putchar('\n');
   if (plan->config.mixture.expert_count) print_experts(plan);
+  if (group_options_speculate(&plan->options)) print_drafter(plan);
   print_verdict(plan);
-  if (!can_run(plan)) puts("A GPU cannot run a mixture of experts yet; --device cpu can.");
+  if (obstacle(plan)) printf("A GPU cannot run %s yet; --device cpu can.\n", obstacle(plan));
 }
 
 bool plan_command(const struct invocation *invocation, struct error *error) {
   struct memory_plan plan = {0};
-  if (!parse_options(invocation, &plan, error) || !read_model(&plan, error) ||
-      !find_memory(&plan, error) || !size_cache(&plan, error))
-    return false;
-  (plan.prints_json ? print_json : print_table)(&plan);
-  return true;
+  bool is_planned = parse_options(invocation, &plan, error) && read_model(&plan, error) &&
+                    find_memory(&plan, error) && size_cache(&plan, error);
+  if (is_planned) (plan.prints_json ? print_json : print_table)(&plan);
+  drafter_free(&plan.drafter);
+  return is_planned;
 }

@@ -26,13 +26,15 @@ static void print_json(void *context, const void *message) {
                                            (json_int_t)rank->graph_replays));
   }
   output_json(json_pack(
-      "{so so si si so si si si sI sI sI so sI}", "model", string_of(status->model), "version",
-      string_of(status->version), "max_context", status->max_context, "vocab_size",
+      "{so so si si so si si si sI sI sI so sI sI sI}", "model", string_of(status->model),
+      "version", string_of(status->version), "max_context", status->max_context, "vocab_size",
       status->vocab_size, "ranks", ranks, "running_requests", status->running_requests,
       "waiting_requests", status->waiting_requests, "open_calls", status->open_calls,
       "kv_tokens_total", (json_int_t)status->kv_tokens_total, "kv_tokens_used",
       (json_int_t)status->kv_tokens_used, "preemptions", (json_int_t)status->preemptions,
-      "checkpoint", string_of(status->checkpoint), "reloads", (json_int_t)status->reloads));
+      "checkpoint", string_of(status->checkpoint), "reloads", (json_int_t)status->reloads,
+      "drafted_tokens", (json_int_t)status->drafted_tokens, "accepted_tokens",
+      (json_int_t)status->accepted_tokens));
 }
 
 // A server's text must not command the terminal.
@@ -53,6 +55,9 @@ static void print_table(void *context, const void *message) {
   print_padded(status->version, 0);
   printf("\nrequests  %u running, %u waiting; %u open calls\n", status->running_requests,
          status->waiting_requests, status->open_calls);
+  if (status->drafted_tokens)
+    printf("drafts    %" PRIu64 " of %" PRIu64 " accepted so far\n", status->accepted_tokens,
+           status->drafted_tokens);
   printf("KV cache  %" PRIu64 " of %" PRIu64 " tokens used, %" PRIu64 " preemptions so far\n\n",
          status->kv_tokens_used, status->kv_tokens_total, status->preemptions);
   printf("rank  %-*s %8s %11s %10s %14s  device\n", HOST_COLUMNS, "host", "pid", "weights MB",

@@ -41,6 +41,8 @@ static Lockstep__Control__Plan pack_plan(const struct step_plan *plan) {
   wire.graph_size = (uint32_t)plan->graph_size;
   wire.gathers_logits = plan->gathers_logits;
   wire.mask_count = (uint32_t)plan->mask_count;
+  wire.width = (uint32_t)plan->width;
+  wire.draft_count = (uint32_t)plan->draft_count;
 #define PACK(name, field)                                                                          \
   wire.field = rpc_bytes(plan->name.items, plan->name.count * sizeof *plan->name.items);
   STEP_PLAN_ARRAYS(PACK)
@@ -68,6 +70,8 @@ static void unpack_plan(const Lockstep__Control__Plan *wire, struct step_plan *p
   plan->graph_size = (int)wire->graph_size;
   plan->gathers_logits = wire->gathers_logits;
   plan->mask_count = (int)wire->mask_count;
+  plan->width = (int)wire->width;
+  plan->draft_count = (int)wire->draft_count;
 #define UNPACK(name, field)                                                                        \
   array_append(&plan->name, wire->field.data, wire->field.len / sizeof *plan->name.items);
   STEP_PLAN_ARRAYS(UNPACK)

@@ -273,7 +273,8 @@ struct engine_load engine_load(struct engine *engine) {
                              .steps = engine->steps,
                              .preemptions = engine->load.preemptions,
                              .prefilled_tokens = engine->load.prefilled_tokens,
-                             .generated_tokens = engine->shown_meter.generated_tokens};
+                             .generated_tokens = engine->shown_meter.generated_tokens,
+                             .drafts = engine->shown_meter.drafts};
   pthread_mutex_unlock(&engine->lock);
   return load;
 }

@@ -20,6 +20,7 @@ struct engine_load {
   int running_requests, waiting_requests, max_running_requests, max_waiting_requests;
   uint64_t kv_tokens_total, kv_tokens_used;
   uint64_t steps, preemptions, prefilled_tokens, generated_tokens; // So far.
+  struct draft_totals drafts;
 };
 
 struct engine_weights {

@@ -40,6 +40,8 @@ static bool load_rank(struct group *group, struct error *error) {
   group->has_graphs = has_device && team->device->capture && !options->no_graph;
   struct rank_options rank = {
       .config = &group->config,
+      .draft_config = group->drafter.config,
+      .draft_checkpoint = group->drafter.checkpoint,
       .shard = shard_of(&group->config, team->rank, MAX(options->rank_count, options->shard_of)),
       .limits = group->limits,
       .device_sharers = team->placement.sharer_count,
@@ -58,7 +60,7 @@ static bool load_rank(struct group *group, struct error *error) {
   if (!group_agree(group, group->rank != NULL, error)) return false;
   group->load_s = clock_now_s() - started_s;
 
-  size_t max_count = (size_t)group->limits.token_count * group->config.hidden_size;
+  size_t max_count = rank_scratch_count(group->rank);
   if (!team_open_collective(team, max_count, rank_scratch(group->rank), error)) return false;
   rank_connect(group->rank, team->collective);
   return group_agree(group, true, error);
@@ -95,6 +97,7 @@ static bool allocate_kv(struct group *group, struct capacity *capacity, struct e
 static bool destroy(struct group *group, bool succeeded, struct error *error) {
   if (group->rank) rank_free(group->rank);
   if (group->checkpoint) checkpoint_close(group->checkpoint);
+  drafter_free(&group->drafter);
   if (group->tokenizer) tokenizer_free(group->tokenizer);
   chat_template_free(group->chat_template);
   for (int i = 0; group->ranks && i < group->team.options.rank_count; i++) {
@@ -141,6 +144,9 @@ static void log_start(const struct group *group, double elapsed_s) {
   char *paths = collective_describe(team->collective);
   bool sums = team->options.rank_count > 1;
   log_info("the weights loaded in %.2f s", group->load_s);
+  if (group->limits.drafts.per_round)
+    log_info("drafting up to %d tokens a step with %s", group->limits.drafts.per_round,
+             team->options.drafter);
   log_info("%s%s is up in %.1f s: --tp %d on %s%s%s%s, %s, KV cache for %llu tokens",
            group->model_name, team->options.random_weights ? " with RANDOM weights" : "", elapsed_s,
            team->options.rank_count, team->device->name,
@@ -154,9 +160,12 @@ static void log_start(const struct group *group, double elapsed_s) {
 // A mistyped --tp should cost neither hundreds of processes nor a download. But processes that a
 // launcher has started join first, so that each hears of the others' faults.
 static bool check_if_alone(const struct group_options *options, struct error *error) {
+  if (options->is_spawned || options->launch.process_count > 1) return true;
   struct model_config config;
-  return options->is_spawned || options->launch.process_count > 1 ||
-         group_read_config(options, &config, error);
+  struct drafter drafter = {0};
+  bool is_read = group_read_config(options, &config, &drafter, error);
+  drafter_free(&drafter);
+  return is_read;
 }
 
 struct group *group_start(const struct group_options *options, char **argv, struct error *error) {

@@ -3,6 +3,7 @@
 
 #include "worker/api/grpc/port.h"
 #include "worker/engine/engine.h"
+#include "worker/group/drafter.h"
 #include "worker/group/team.h"
 #include "worker/hub/sources.h"
 #include "worker/serve/service.h"
@@ -21,6 +22,7 @@ struct group {
   struct model_config config;
   struct step_limits limits;
   struct checkpoint *checkpoint;
+  struct drafter drafter;
   double load_s; // Until the last rank had its shard.
   struct tokenizer *tokenizer;
   struct chat_template *chat_template;
@@ -33,9 +35,10 @@ static inline bool group_agree(struct group *group, bool succeeded, struct error
   return control_agree(group->team.control, succeeded, error);
 }
 
-// Fetches and reads only the model's config, and checks that --tp can split it.
+// Fetches and reads only the configs of the model and of any drafter, and checks that --tp can
+// split them. Free the drafter after an error too.
 bool group_read_config(const struct group_options *options, struct model_config *config,
-                       struct error *error);
+                       struct drafter *drafter, struct error *error);
 
 // Starts a group from options that have been through team_find_place. Spawned ranks run `argv`.
 // The leader gets the group, or NULL on error. Any other rank serves the group, and exits.

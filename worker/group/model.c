@@ -32,20 +32,22 @@ static bool check_adapter(const char *folder, struct model_config *config, struc
 }
 
 bool group_read_config(const struct group_options *options, struct model_config *config,
-                       struct error *error) {
+                       struct drafter *drafter, struct error *error) {
   struct model_sources sources;
   bool loaded = sources_resolve(options->model, options->adapter, HUB_CONFIG, &sources, error) &&
                 load_config(options, &sources, config, error) &&
                 (!sources.adapter || check_adapter(sources.adapter, config, error));
   sources_free(&sources);
-  return loaded;
+  return loaded && drafter_find(drafter, options, false, error) &&
+         drafter_read_config(drafter, options, config, error);
 }
 
 static bool find_folders(struct group *group, struct error *error) {
   const struct group_options *options = &group->team.options;
   unsigned files = HUB_CONFIG | (options->needs_no_text || group->team.rank ? 0 : HUB_TOKENIZER) |
                    (options->random_weights ? 0 : HUB_WEIGHTS);
-  return sources_resolve(options->model, options->adapter, files, &group->sources, error);
+  return sources_resolve(options->model, options->adapter, files, &group->sources, error) &&
+         drafter_find(&group->drafter, options, !options->random_weights, error);
 }
 
 static void log_long_rope(const struct model_config *config, int context) {
@@ -80,6 +82,9 @@ static bool open_checkpoint(struct group *group, struct error *error) {
   if (sources->adapter &&
       !adapter_merge(sources->adapter, group->checkpoint, &group->config, error))
     return false;
+  if (!drafter_read_config(&group->drafter, &group->team.options, &group->config, error) ||
+      !drafter_open(&group->drafter, &group->team.options, error))
+    return false;
   if (group->team.rank != 0) return true;
   if (sources->adapter) log_info("merging the adapter %s into %s", sources->adapter, sources->base);
   sources_log_unused(sources);
@@ -89,12 +94,14 @@ static bool open_checkpoint(struct group *group, struct error *error) {
 }
 
 static bool compare_models(struct group *group, struct error *error) {
-  uint64_t weights;
-  if (!group_agree(group, fingerprint_weights(&group->config, group->checkpoint, &weights, error),
-                   error))
-    return false;
   struct trait traits[] = {{.name = "the fingerprint of the checkpoint's config"},
-                           {.name = "the fingerprint of the checkpoint's weights"}};
+                           {.name = "the fingerprint of the checkpoint's weights"},
+                           {.name = "--speculate"}};
+  uint64_t weights = 0;
+  bool is_read =
+      fingerprint_weights(&group->config, group->checkpoint, &weights, error) &&
+      drafter_describe(&group->drafter, &group->team.options, traits[2].value, TRAIT_BYTES, error);
+  if (!group_agree(group, is_read, error)) return false;
   snprintf(traits[0].value, TRAIT_BYTES, "%016" PRIx64, fingerprint_config(&group->config));
   snprintf(traits[1].value, TRAIT_BYTES, "%016" PRIx64, weights);
   return control_compare(group->team.control, traits, COUNT_OF(traits), error);

@@ -1,8 +1,10 @@
 #include "worker/group/options.h"
 
 #include <limits.h>
+#include <string.h>
 
 #include "kernels/kernels.h"
+#include "worker/base/drafts.h"
 #include "worker/base/log.h"
 
 #define AT(field) offsetof(struct group_options, field)
@@ -99,6 +101,15 @@ static const struct row {
     {{"--no-prefix-reuse", "", OPTION_FLAG, AT(no_prefix_reuse), 0, 0,
       "share no KV between requests"},
      0},
+    {{"--speculate", "off|ngram|MODEL", OPTION_TEXT, AT(drafter), 0, 0,
+      "draft tokens from the text so far, or with a small model; for the CPU"},
+     SIZES_MEMORY},
+    {{"--speculate-tokens", "N", OPTION_INTEGER, AT(draft_count), 1, MAX_DRAFTS,
+      "the most drafts for a request in a step (default: 7 for ngram, 4 for a model)"},
+     SIZES_MEMORY},
+    {{"--draft-quantization", "auto|fp8|int4", OPTION_CHOICE, AT(draft_rounding), 0, 0,
+      "round the draft model while loading, which changes no answer"},
+     SIZES_MEMORY | RANKS_AGREE},
     {{"--no-graph", "", OPTION_FLAG, AT(no_graph), 0, 0, "launch every kernel eagerly"},
      SIZES_MEMORY | RANKS_AGREE},
     {{"--dump-graph", "PATH", OPTION_TEXT, AT(graph_dot_path), 0, 0,
@@ -118,6 +129,7 @@ _Static_assert(COUNT_OF(ROWS) <= GROUP_MAX_OPTIONS, "too many options");
 
 struct option_set group_options_init(struct group_options *options, unsigned flags) {
   *options = (struct group_options){
+      .drafter = "off",
       .node_rank = -1,
       .cluster = {.variable = "LOCKSTEP_CLUSTER_TOKEN", .tls.is_pinned = true},
       .log_level = LOG_INFO,
@@ -150,9 +162,17 @@ size_t group_options_list_traits(const struct group_options *options,
   return count;
 }
 
-enum format_kind group_options_rounding(const struct group_options *options) {
+enum format_kind rounding_format(enum rounding_choice choice) {
   static const enum format_kind KINDS[] = {FORMAT_PLAIN, FORMAT_FP8, FORMAT_INT4};
-  return KINDS[options->rounding];
+  return KINDS[choice];
+}
+
+enum format_kind group_options_rounding(const struct group_options *options) {
+  return rounding_format(options->rounding);
+}
+
+bool group_options_speculate(const struct group_options *options) {
+  return strcmp(options->drafter, "off") != 0;
 }
 
 bool group_options_are_lossy(const struct group_options *options) {

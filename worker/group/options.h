@@ -17,6 +17,9 @@ enum kv_choice { KV_AUTO, KV_FP8 };
 struct group_options {
   const char *model, *adapter, *served_model_name, *reload_root;
   const char *chat_template_path, *call_format_name;
+  const char *drafter;
+  int draft_count;
+  int draft_rounding; // enum rounding_choice
   int rank_count;
   int device;     // enum device_choice
   int all_reduce; // enum all_reduce_choice
@@ -64,6 +67,11 @@ size_t group_options_list_traits(const struct group_options *options,
 
 // What --quantization asks for, or FORMAT_PLAIN.
 enum format_kind group_options_rounding(const struct group_options *options);
+
+// The same for any such choice.
+enum format_kind rounding_format(enum rounding_choice choice);
+
+bool group_options_speculate(const struct group_options *options);
 
 // Whether any of them changes the model's answers, and the same options without those.
 bool group_options_are_lossy(const struct group_options *options);

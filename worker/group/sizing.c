@@ -1,6 +1,7 @@
 #include "worker/group/sizing.h"
 
 #include "worker/base/log.h"
+#include "worker/group/drafter.h"
 
 enum {
   CUDA_PREFILL_TOKENS = 4096,
@@ -26,6 +27,7 @@ bool sizing_step_limits(const struct group_options *options, const struct model_
   int prefill_tokens = kind == DEVICE_CUDA ? CUDA_PREFILL_TOKENS : CPU_PREFILL_TOKENS;
   *limits = step_limits_for(options->max_batch, wanted_context(options, config),
                             options->prefill_tokens ? options->prefill_tokens : prefill_tokens);
+  step_limits_add_drafts(limits, drafter_limits(options));
   return true;
 }
 

@@ -1,11 +1,10 @@
 #include "worker/rank/buffers.h"
 
-struct readback *buffers_allot(struct allotter *allotter, struct step_limits limits,
-                               struct forward *f, struct feeder *feeder) {
+void buffers_allot_pass(struct allotter *allotter, int tokens, int outputs, struct forward *f,
+                        struct batch *batch) {
   const struct shard *shard = &f->shard;
-  int tokens = limits.token_count, head_size = f->config.head_size;
-  size_t all_outputs = (size_t)shard->rank_count * limits.output_count;
-  feeder_init(feeder, allotter, limits, f->config.vocab_size);
+  int head_size = f->config.head_size;
+  size_t all_outputs = (size_t)shard->rank_count * outputs;
   f->rope_frequencies = allot(allotter, sizeof f->config.rope_frequencies);
   f->hidden = allot_activations(allotter, tokens, f->config.hidden_size);
   f->qkv = allot_activations(allotter, tokens,
@@ -19,8 +18,13 @@ struct readback *buffers_allot(struct allotter *allotter, struct step_limits lim
   }
   f->logits = allot(allotter, all_outputs * shard->vocab_width * sizeof *f->logits);
   f->candidates = allot(allotter, all_outputs * sizeof *f->candidates);
-  feeder->batch.rotations =
-      allot(allotter, (size_t)tokens * head_size / 2 * sizeof(struct rotation));
+  batch->rotations = allot(allotter, (size_t)tokens * head_size / 2 * sizeof(struct rotation));
+}
+
+struct readback *buffers_allot(struct allotter *allotter, struct step_limits limits,
+                               struct forward *f, struct feeder *feeder) {
+  feeder_init(feeder, allotter, limits, f->config.vocab_size);
+  buffers_allot_pass(allotter, limits.token_count, limits.output_count, f, &feeder->batch);
   struct readback *readback = allot(allotter, readback_bytes(limits.output_count));
   if (!readback) return NULL;
   f->checksum = &readback->checksum;

@@ -21,6 +21,10 @@ static inline size_t readback_bytes(int output_count) {
 struct readback *buffers_allot(struct allotter *allotter, struct step_limits limits,
                                struct forward *forward, struct feeder *feeder);
 
+// The part of that which any model needs for a pass of so many tokens and outputs.
+void buffers_allot_pass(struct allotter *allotter, int tokens, int outputs, struct forward *forward,
+                        struct batch *batch);
+
 // What the back end's own scratch is sized by.
 struct kernel_limits buffers_kernel_limits(struct step_limits limits,
                                            const struct forward *forward);

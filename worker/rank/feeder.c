@@ -30,6 +30,7 @@ static size_t input_bytes(const struct step_limits *limits) {
 void feeder_init(struct feeder *feeder, struct allotter *allotter, struct step_limits limits,
                  int vocab_size) {
   size_t slots = (size_t)limits.slot_count;
+  size_t samplers = slots + limits.drafts.per_step; // With the spare slots of speculation.
   *feeder = (struct feeder){.device = allotter->device,
                             .limits = limits,
                             .input = allot(allotter, input_bytes(&limits)),
@@ -38,7 +39,7 @@ void feeder_init(struct feeder *feeder, struct allotter *allotter, struct step_l
                             .first_token_of_row = NEW(int, slots)};
   for (int i = 0; i < STEPS_IN_FLIGHT; i++)
     feeder->staging[i] = allot_pinned(allotter, input_bytes(&limits));
-  size_t mask_bytes = slots * mask_words(vocab_size) * sizeof(uint32_t);
+  size_t mask_bytes = samplers * mask_words(vocab_size) * sizeof(uint32_t);
   feeder->masks = allot(allotter, mask_bytes);
   feeder->mask_staging = allot_pinned(allotter, mask_bytes);
   struct input input = feeder->input ? input_in(feeder->input, &limits) : (struct input){0};
@@ -49,8 +50,8 @@ void feeder_init(struct feeder *feeder, struct allotter *allotter, struct step_l
       .outputs = input.outputs,
       .output_tokens = input.output_tokens,
       .page_tables = allot(allotter, slots * limits.pages_per_slot * sizeof(int32_t)),
-      .sampled_ids = allot(allotter, slots * sizeof(int32_t)),
-      .penalties = allot(allotter, slots * vocab_size * sizeof(struct penalty_state)),
+      .sampled_ids = allot(allotter, samplers * sizeof(int32_t)),
+      .penalties = allot(allotter, samplers * vocab_size * sizeof(struct penalty_state)),
       .pages_per_slot = limits.pages_per_slot,
       .vocab_size = vocab_size,
   };
@@ -134,7 +135,7 @@ struct batch feeder_upload(struct feeder *feeder, const struct step_plan *plan) 
   ASSERT((int)plan->tokens.count <= limits->token_count);
   ASSERT((int)plan->outputs.count <= limits->output_count);
   ASSERT((int)plan->pages.count <= limits->page_count);
-  ASSERT(plan->mask_count <= limits->slot_count);
+  ASSERT(plan->mask_count <= limits->slot_count + limits->drafts.per_step);
   admit(feeder, plan);
 
   char *staging = feeder->staging[plan->number % STEPS_IN_FLIGHT];

@@ -12,7 +12,7 @@ struct feeder {
   char *staging[STEPS_IN_FLIGHT]; // Pinned, in the same layout.
   struct step_admission *slots;   // What each slot's sequence was admitted with.
   struct penalty_feed penalties;
-  uint32_t *masks, *mask_staging; // [slot_count][mask_words], on the device and pinned.
+  uint32_t *masks, *mask_staging; // [mask][mask_words], on the device and pinned.
   int *first_token_of_row;
   char *kv_cache; // NULL until it is allocated; padding needs none.
   int64_t kv_layer_bytes;

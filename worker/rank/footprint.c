@@ -2,6 +2,7 @@
 
 #include "kernels/cuda/scratch.h"
 #include "worker/rank/buffers.h"
+#include "worker/rank/speculator.h"
 
 // What no arithmetic gives. tests/gpu/plan_test.py prints how far these are from a GPU's truth.
 #define CUDA_CONTEXT_BYTES (520 * MIB)
@@ -21,8 +22,9 @@ static uint64_t buffer_bytes(const struct footprint_basis *basis, struct forward
   struct feeder feeder;
   buffers_allot(&counter, basis->limits, forward, &feeder);
   feeder_free(&feeder);
+  int draft_size = basis->draft_config ? basis->draft_config->hidden_size : 0;
   allot_activations(&counter, basis->limits.token_count,
-                    basis->config->hidden_size); // Partial sums.
+                    MAX(basis->config->hidden_size, draft_size)); // Partial sums.
   return counter.bytes;
 }
 
@@ -51,26 +53,49 @@ static uint64_t library_bytes(const struct footprint_basis *basis, const struct 
          (shard->rank_count > 1 ? NCCL_BYTES : 0);
 }
 
+static uint64_t page_bytes(const struct footprint_basis *basis, const struct model_config *config,
+                           const struct shard *shard) {
+  size_t value_bytes = basis->precision.narrows_kv ? 1 : dtype_bytes(basis->precision.activations);
+  return (uint64_t)config->layer_count * shard->kv_heads.count * 2 * PAGE_TOKENS *
+         config->head_size * value_bytes;
+}
+
+static void add_drafter(const struct footprint_basis *basis, const struct shard *shard,
+                        struct footprint *footprint) {
+  struct allotter counter = counter_for(basis);
+  struct speculator *speculator =
+      speculator_create(&counter, &basis->limits, basis->draft_config, shard);
+  footprint->drafter_bytes = counter.bytes;
+  footprint->drafter_page_bytes = SPECULATOR_PAGE_BYTES;
+  if (speculator->model) {
+    const struct forward *f = &speculator->model->forward;
+    footprint->drafter_bytes += weights_sizes(&f->config, &f->shard, basis->precision).bytes;
+    footprint->drafter_page_bytes += page_bytes(basis, &f->config, &f->shard);
+  }
+  footprint->page_bytes += footprint->drafter_page_bytes;
+  speculator_free(speculator);
+}
+
 struct footprint footprint_of(const struct footprint_basis *basis, const struct shard *shard) {
   const struct model_config *config = basis->config;
   struct forward forward = {.config = *config, .shard = *shard};
-  size_t kv_value_bytes =
-      basis->precision.narrows_kv ? 1 : dtype_bytes(basis->precision.activations);
-  return (struct footprint){.weight_bytes = weights_sizes(config, shard, basis->precision).bytes,
-                            .buffer_bytes = buffer_bytes(basis, &forward),
-                            .scratch_bytes = scratch_bytes(basis, &forward),
-                            .context_bytes = basis->kind == DEVICE_CUDA
-                                                 ? CUDA_CONTEXT_BYTES
-                                                 : basis->program_bytes + CPU_CONTEXT_BYTES,
-                            .library_bytes = library_bytes(basis, shard),
-                            .headroom_bytes = footprint_headroom_bytes(basis->kind),
-                            .page_bytes = (uint64_t)config->layer_count * shard->kv_heads.count *
-                                          2 * PAGE_TOKENS * config->head_size * kv_value_bytes};
+  struct footprint footprint = {
+      .weight_bytes = weights_sizes(config, shard, basis->precision).bytes,
+      .buffer_bytes = buffer_bytes(basis, &forward),
+      .scratch_bytes = scratch_bytes(basis, &forward),
+      .context_bytes = basis->kind == DEVICE_CUDA ? CUDA_CONTEXT_BYTES
+                                                  : basis->program_bytes + CPU_CONTEXT_BYTES,
+      .library_bytes = library_bytes(basis, shard),
+      .headroom_bytes = footprint_headroom_bytes(basis->kind),
+      .page_bytes = page_bytes(basis, config, shard)};
+  if (basis->limits.drafts.per_step) add_drafter(basis, shard, &footprint);
+  return footprint;
 }
 
 uint64_t footprint_bytes(const struct footprint *footprint, int64_t page_count) {
   return footprint->weight_bytes + footprint->buffer_bytes + footprint->scratch_bytes +
-         footprint->context_bytes + footprint->library_bytes + page_count * footprint->page_bytes;
+         footprint->context_bytes + footprint->library_bytes + footprint->drafter_bytes +
+         page_count * footprint->page_bytes;
 }
 
 int footprint_least_pages(const struct step_limits *limits) {
@@ -97,7 +122,9 @@ int64_t footprint_group_pages(const struct footprint_basis *basis, int rank_coun
 
 int footprint_smallest_group(const struct footprint_basis *basis, uint64_t rank_bytes,
                              int64_t page_count) {
-  for (int rank_count = 1; rank_count <= basis->config->head_count; rank_count++)
+  int most = basis->config->head_count;
+  if (basis->draft_config) most = MIN(most, basis->draft_config->head_count);
+  for (int rank_count = 1; rank_count <= most; rank_count++)
     if (footprint_group_pages(basis, rank_count, rank_bytes) >= page_count) return rank_count;
   return 0;
 }

@@ -6,7 +6,7 @@
 
 // All that a footprint depends on, but the shard.
 struct footprint_basis {
-  const struct model_config *config;
+  const struct model_config *config, *draft_config; // The latter may be NULL.
   struct step_limits limits;
   enum device_kind kind;
   struct precision precision;
@@ -17,11 +17,13 @@ struct footprint_basis {
 
 struct footprint {
   uint64_t weight_bytes;
-  uint64_t buffer_bytes;  // Those of buffers.h, and the partial sums.
-  uint64_t scratch_bytes; // The back end's own.
-  uint64_t context_bytes; // An estimate of what is taken once the device is open.
-  uint64_t library_bytes; // An estimate of what libraries and graphs take later.
-  uint64_t page_bytes;    // Of one KV page, over all layers.
+  uint64_t buffer_bytes;       // Those of buffers.h, and the partial sums.
+  uint64_t scratch_bytes;      // The back end's own.
+  uint64_t context_bytes;      // An estimate of what is taken once the device is open.
+  uint64_t library_bytes;      // An estimate of what libraries and graphs take later.
+  uint64_t page_bytes;         // Of one KV page, over all layers.
+  uint64_t drafter_bytes;      // The speculator's buffers, and a draft model's weights.
+  uint64_t drafter_page_bytes; // Its part of page_bytes.
   uint64_t headroom_bytes;
 };
 

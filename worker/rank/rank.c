@@ -4,6 +4,7 @@
 #include "worker/rank/buffers.h"
 #include "worker/rank/footprint.h"
 #include "worker/rank/graphs.h"
+#include "worker/rank/speculator.h"
 #include "worker/rank/tail.h"
 #include "worker/rank/watchdog.h"
 
@@ -14,6 +15,7 @@ struct rank {
   struct footprint footprint;
   struct forward forward;
   struct feeder feeder;
+  struct speculator *speculator; // NULL without speculation.
   struct watchdog *watchdog;
   struct bucket_graphs *graphs; // Indexed by bucket size.
   struct readback *readback;    // On the device.
@@ -31,6 +33,7 @@ struct rank {
 static struct footprint_basis basis_of(const struct device *device,
                                        const struct rank_options *options) {
   return (struct footprint_basis){.config = options->config,
+                                  .draft_config = options->draft_config,
                                   .limits = options->limits,
                                   .kind = device->kind,
                                   .precision = precision_of(device),
@@ -41,6 +44,8 @@ bool rank_check_fit(struct device *device, const struct rank_options *options,
                     struct error *error) {
   if (options->config->mixture.expert_count && !device_has_experts(device->kind))
     return error_input(error, "a GPU cannot run a mixture of experts yet; use --device cpu");
+  if (options->limits.drafts.per_step && !device_has_speculation(device->kind))
+    return error_input(error, "a GPU cannot run --speculate yet; use --device cpu");
   struct footprint_basis basis = basis_of(device, options);
   basis.program_bytes = cpu_resident_bytes();
   struct footprint footprint = footprint_of(&basis, &options->shard);
@@ -74,11 +79,17 @@ static bool allocate_buffers(struct rank *rank, struct error *error) {
   rank->readback = buffers_allot(&allotter, limits, f, &rank->feeder);
   for (int i = 0; i < STEPS_IN_FLIGHT; i++)
     rank->flights[i].readback = allot_pinned(&allotter, readback_bytes(limits.output_count));
+  if (limits.drafts.per_step)
+    rank->speculator = speculator_create(&allotter, &limits, rank->options.draft_config, &f->shard);
   if (allotter.is_short)
     return error_failure(error, "%s has too little memory; lower --max-batch", f->device->name);
   f->device->copy(f->device, f->rope_frequencies, f->config.rope_frequencies,
                   sizeof f->config.rope_frequencies);
   return true;
+}
+
+static struct draft_model *draft_model_of(const struct rank *rank) {
+  return rank->speculator ? rank->speculator->model : NULL;
 }
 
 struct rank *rank_load(struct device *device, const struct rank_options *options,
@@ -92,7 +103,9 @@ struct rank *rank_load(struct device *device, const struct rank_options *options
   rank->footprint = footprint_of(&basis, &f->shard);
   struct kernel_limits limits = buffers_kernel_limits(options->limits, f);
   if (device->kernels->reserve(device, &limits, error) && allocate_buffers(rank, error) &&
-      weights_load(&f->weights, &f->config, &f->shard, checkpoint, device, error))
+      weights_load(&f->weights, &f->config, &f->shard, checkpoint, device, error) &&
+      (!draft_model_of(rank) ||
+       draft_model_load(draft_model_of(rank), options->draft_checkpoint, f, error)))
     return rank;
   rank_free(rank);
   return NULL;
@@ -111,13 +124,24 @@ static void warm_up_full_step(struct rank *rank) {
   device_synchronize(rank->forward.device);
 }
 
+static const struct forward *widest_model(const struct rank *rank) {
+  const struct draft_model *draft = draft_model_of(rank);
+  bool is_wider = draft && draft->forward.config.hidden_size > rank->forward.config.hidden_size;
+  return is_wider ? &draft->forward : &rank->forward;
+}
+
 void *rank_scratch(const struct rank *rank) {
-  return rank->forward.hidden;
+  return widest_model(rank)->hidden;
+}
+
+size_t rank_scratch_count(const struct rank *rank) {
+  return (size_t)rank->options.limits.token_count * widest_model(rank)->config.hidden_size;
 }
 
 void rank_connect(struct rank *rank, struct collective *collective) {
   struct forward *f = &rank->forward;
   f->collective = collective;
+  if (draft_model_of(rank)) draft_model_of(rank)->forward.collective = collective;
   rank->watchdog = watchdog_start(collective, rank->options.step_timeout_s);
   watchdog_feed(rank->watchdog, true);
   if (f->device->kind == DEVICE_CUDA) warm_up_full_step(rank);
@@ -170,10 +194,14 @@ int64_t rank_pages_that_fit(const struct rank *rank) {
 
 bool rank_allocate_kv(struct rank *rank, int page_count, struct error *error) {
   struct device *device = rank->forward.device;
+  uint64_t draft_page_bytes = rank->footprint.drafter_page_bytes;
   uint64_t bytes = page_count * rank->footprint.page_bytes;
-  rank->feeder.kv_cache = device->allocate(device, bytes);
-  rank->feeder.kv_layer_bytes = (int64_t)bytes / rank->forward.config.layer_count;
-  return rank->feeder.kv_cache ||
+  uint64_t own_bytes = bytes - page_count * draft_page_bytes;
+  rank->feeder.kv_cache = device->allocate(device, own_bytes);
+  rank->feeder.kv_layer_bytes = (int64_t)own_bytes / rank->forward.config.layer_count;
+  return (rank->feeder.kv_cache &&
+          (!rank->speculator ||
+           speculator_allocate_pages(rank->speculator, page_count, draft_page_bytes))) ||
          error_failure(error, "%s has no room for %.1f GiB of KV cache; lower --kv-tokens",
                        device->name, (double)bytes / GIB);
 }
@@ -182,6 +210,7 @@ void rank_free(struct rank *rank) {
   rank_disconnect(rank);
   weights_free(&rank->forward.weights);
   feeder_free(&rank->feeder);
+  if (rank->speculator) speculator_free(rank->speculator);
   free(rank);
 }
 
@@ -193,8 +222,10 @@ struct rank_counters rank_counters(const struct rank *rank) {
   return rank->counters;
 }
 
-static void queue_readback(struct rank *rank, const struct step_plan *plan) {
+// Queues what follows the newest step's tail.
+static void close_step(struct rank *rank, const struct step_plan *plan) {
   struct device *device = rank->forward.device;
+  if (rank->speculator) speculator_close(rank->speculator, plan, &rank->newest);
   int turn = (int)(plan->number % STEPS_IN_FLIGHT), outputs = (int)plan->outputs.count;
   rank->flights[turn].output_count = outputs;
   device->copy(device, rank->flights[turn].readback, rank->readback, readback_bytes(outputs));
@@ -213,6 +244,7 @@ void rank_launch(struct rank *rank, const struct step_plan *plan) {
                                        .gathers_logits = plan->gathers_logits,
                                        .selects_outputs = !step_plan_only_decodes(plan),
                                        .layer_count = rank->forward.config.layer_count};
+  if (rank->speculator) speculator_open(rank->speculator, plan, &rank->feeder, &rank->newest);
   if (plan->graph_size) {
     ASSERT(rank->graphs && !rank->newest.selects_outputs);
     const struct bucket_graphs *graphs = &rank->graphs[plan->graph_size];
@@ -227,7 +259,7 @@ void rank_launch(struct rank *rank, const struct step_plan *plan) {
   if (rank->awaits_masks) return;
   if (rank->tap.take && plan->gathers_logits)
     logits_tap_run(rank->tap, &rank->forward, rank->newest.batch.output_count);
-  queue_readback(rank, plan);
+  close_step(rank, plan);
 }
 
 void rank_tap_logits(struct rank *rank, struct logits_tap tap) {
@@ -239,7 +271,7 @@ void rank_finish(struct rank *rank, const struct step_plan *plan) {
   rank->awaits_masks = false;
   feeder_upload_masks(&rank->feeder, plan);
   tail_queue(&rank->forward, &rank->newest);
-  queue_readback(rank, plan);
+  close_step(rank, plan);
 }
 
 struct step_result rank_collect(struct rank *rank) {
@@ -253,6 +285,7 @@ struct step_result rank_collect(struct rank *rank) {
                                .checksum = readback->checksum,
                                .outputs = readback->results,
                                .output_count = rank->flights[turn].output_count};
+  if (rank->speculator) result.drafts = rank->speculator->reports[turn];
   for (int i = 0; i < result.output_count; i++)
     result.checksum = hash_step(result.checksum, (uint64_t)result.outputs[i].token.id);
   watchdog_feed(rank->watchdog, rank_steps_in_flight(rank) > 0);

@@ -9,6 +9,8 @@
 
 struct rank_options {
   const struct model_config *config;
+  const struct model_config *draft_config; // If the limits call for a draft model.
+  const struct checkpoint *draft_checkpoint;
   struct shard shard;
   struct step_limits limits;
   int device_sharers;     // Ranks that draw on the same memory, this one included.
@@ -40,8 +42,10 @@ bool rank_check_fit(struct device *device, const struct rank_options *options, s
 struct rank *rank_load(struct device *device, const struct rank_options *options,
                        const struct checkpoint *checkpoint, struct error *error);
 
-// Device memory with room for the hidden states of a full step, free for any use between steps.
+// Device memory with room for the hidden states of a full step, free for any use between steps,
+// and how many values those are.
 void *rank_scratch(const struct rank *rank);
+size_t rank_scratch_count(const struct rank *rank);
 
 // Warms up and captures the graphs, over a `collective` that has as much room. All ranks do this
 // together. After a disconnect, with no step in flight, they may connect to another.

@@ -10,6 +10,7 @@ enum { NO_NAME };
 
 struct page {
   int holders;
+  bool has_draft_kv;
   uint64_t name;           // NO_NAME unless it is offered for reuse.
   struct kv_prefix prefix; // With a salt of its own.
   int32_t tokens[PAGE_TOKENS];
@@ -72,6 +73,7 @@ int kv_pool_take(struct kv_pool *pool) {
   ASSERT(page);
   if (page->name != NO_NAME) LIST_REMOVE(page, in_bucket);
   page->name = NO_NAME;
+  page->has_draft_kv = false;
   array_free(&page->prefix.salt);
   return hold(pool, page);
 }
@@ -118,6 +120,14 @@ void kv_pool_offer(struct kv_pool *pool, int page, struct kv_prefix *prefix,
     LIST_INSERT_HEAD(bucket, offered, in_bucket);
   }
   *prefix = (struct kv_prefix){.name = offered->name};
+}
+
+bool kv_pool_has_draft_kv(const struct kv_pool *pool, int page) {
+  return pool->pages[page].has_draft_kv;
+}
+
+void kv_pool_note_draft_kv(struct kv_pool *pool, int page) {
+  pool->pages[page].has_draft_kv = true;
 }
 
 void kv_pool_release(struct kv_pool *pool, int page) {

@@ -41,4 +41,8 @@ int kv_pool_reuse(struct kv_pool *pool, struct kv_prefix *prefix,
 void kv_pool_offer(struct kv_pool *pool, int page, struct kv_prefix *prefix,
                    const int32_t tokens[PAGE_TOKENS]);
 
+// Whether a draft model has its own keys and values in a full page, since that was last taken.
+bool kv_pool_has_draft_kv(const struct kv_pool *pool, int page);
+void kv_pool_note_draft_kv(struct kv_pool *pool, int page);
+
 void kv_pool_release(struct kv_pool *pool, int page);

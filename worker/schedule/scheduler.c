@@ -1,7 +1,7 @@
 #include "worker/schedule/scheduler.h"
 
 #include "worker/base/numbers.h"
-#include "worker/schedule/sequence.h"
+#include "worker/schedule/speculation.h"
 
 TAILQ_HEAD(sequences, sequence);
 
@@ -10,6 +10,7 @@ TAILQ_HEAD(sequences, sequence);
 struct claim {
   struct sequence *sequence;
   int position;
+  int width; // If it is for all the outputs of a round, whose position only the result tells.
 };
 
 struct claims ARRAY_OF(struct claim);
@@ -24,7 +25,7 @@ struct scheduler {
   struct ARRAY_OF(int) free_slots;
   uint64_t arrivals, planned_steps, accepted_steps, preemptions, prefilled_tokens;
   struct claims claims[STEPS_IN_FLIGHT];
-  struct ARRAY_OF(struct sequence *) masked; // Whose the newest plan's masks are.
+  struct claims masked; // Whose the newest plan's masks are.
 };
 
 struct scheduler *scheduler_create(struct step_limits limits, int page_count,
@@ -110,9 +111,19 @@ static void plan_row(struct scheduler *scheduler, struct step_plan *plan, struct
   sequence_plan_row(sequence, plan, max_tokens, scheduler->limits.output_count - (int)first_output);
   struct claims *claims = &scheduler->claims[plan->number % STEPS_IN_FLIGHT];
   for (size_t i = first_output; i < plan->outputs.count; i++) {
-    array_push(claims, (struct claim){sequence, position + plan->outputs.items[i].offset + 1});
-    if (plan->outputs.items[i].has_mask) array_push(&scheduler->masked, sequence);
+    struct claim claim = {sequence, position + plan->outputs.items[i].offset + 1, 0};
+    array_push(claims, claim);
+    if (plan->outputs.items[i].has_mask) array_push(&scheduler->masked, claim);
   }
+}
+
+static void plan_round(struct scheduler *scheduler, struct step_plan *plan,
+                       struct sequence *sequence) {
+  speculation_plan_round(&scheduler->limits, sequence, scheduler->pool, plan);
+  struct claim claim = {.sequence = sequence, .width = plan->width};
+  array_push(&scheduler->claims[plan->number % STEPS_IN_FLIGHT], claim);
+  for (; (int)scheduler->masked.count < plan->mask_count; claim.sequence = NULL)
+    array_push(&scheduler->masked, claim);
 }
 
 // Preempts the youngest until `sequence` has its pages. False if that was the sequence itself.
@@ -174,10 +185,14 @@ static bool admit(struct scheduler *scheduler, struct step_plan *plan, struct se
 // Plans every sequence that has one token to go.
 static void plan_decodes(struct scheduler *scheduler, struct step_plan *plan) {
   struct sequence *sequence = TAILQ_FIRST(&scheduler->running);
+  speculation_choose(&scheduler->limits.drafts, sequence, plan);
   for (; sequence; sequence = TAILQ_NEXT(sequence, in_queue)) {
     if (sequence_unplanned(sequence) != 1) continue;
     if (!make_room(scheduler, sequence)) break;
-    plan_row(scheduler, plan, sequence, 1);
+    if (plan->width && sequence->has_sampled)
+      plan_round(scheduler, plan, sequence);
+    else
+      plan_row(scheduler, plan, sequence, 1);
   }
 }
 
@@ -233,11 +248,13 @@ struct step_order scheduler_decide(struct scheduler *scheduler, struct step_plan
 void scheduler_fill_mask(const struct scheduler *scheduler, int index, uint32_t *mask,
                          int word_count) {
   ASSERT(steps_in_flight(scheduler) == 1 && (size_t)index < scheduler->masked.count);
-  const struct sequence *sequence = scheduler->masked.items[index];
-  if (sequence->state == SEQUENCE_ENDED) // With the step before. Its output is discarded.
-    memset(mask, 0xff, word_count * sizeof *mask);
+  struct claim claim = scheduler->masked.items[index];
+  if (!claim.sequence) return; // It comes with its round's first.
+  int count = MAX(claim.width, 1);
+  if (claim.sequence->state == SEQUENCE_ENDED) // With the step before. Its output is discarded.
+    memset(mask, 0xff, (size_t)count * word_count * sizeof *mask);
   else
-    sequence_fill_mask(sequence, mask, word_count);
+    speculation_fill_masks(claim.sequence, mask, count, word_count);
 }
 
 void scheduler_forget_prefixes(struct scheduler *scheduler) {
@@ -269,11 +286,28 @@ static void accept_output(struct scheduler *scheduler, struct claim claim,
     request_advance(sequence->request, result, reason);
 }
 
+static void accept_round(struct scheduler *scheduler, struct claim claim,
+                         const struct draft_state *state, const struct token_result *outputs) {
+  claim.position = (int)claim.sequence->tokens.count;
+  speculation_settle(&scheduler->limits.drafts, claim.sequence, claim.width, state, outputs);
+  for (int i = 0; i <= state->accepted_count; i++, claim.position++)
+    accept_output(scheduler, claim, &outputs[i]);
+}
+
 void scheduler_accept(struct scheduler *scheduler, const struct step_result *result) {
   struct claims *claims = &scheduler->claims[result->number % STEPS_IN_FLIGHT];
-  ASSERT(result->number == scheduler->accepted_steps && result->output_count == (int)claims->count);
-  for (size_t i = 0; i < claims->count; i++)
-    accept_output(scheduler, claims->items[i], &result->outputs[i]);
+  ASSERT(result->number == scheduler->accepted_steps);
+  int output = 0;
+  for (size_t i = 0; i < claims->count; i++) {
+    struct claim claim = claims->items[i];
+    if (claim.width)
+      accept_round(scheduler, claim, &result->drafts[claim.sequence->slot],
+                   &result->outputs[output]);
+    else
+      accept_output(scheduler, claim, &result->outputs[output]);
+    output += MAX(claim.width, 1);
+  }
+  ASSERT(output == result->output_count);
   claims->count = 0;
   scheduler->accepted_steps++;
 }

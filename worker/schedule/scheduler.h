@@ -41,7 +41,7 @@ void scheduler_add(struct scheduler *scheduler, struct request *request);
 struct step_order scheduler_decide(struct scheduler *scheduler, struct step_plan *plan);
 
 // Writes one of the newest plan's masks, when no other step is in flight. Several threads may each
-// write one at once.
+// write one at once. A round's masks lie in a row, and are all written with its first.
 void scheduler_fill_mask(const struct scheduler *scheduler, int index, uint32_t *mask,
                          int word_count);
 

@@ -33,14 +33,17 @@ static int known_count(const struct sequence *sequence) {
   return (int)sequence->tokens.count + sequence->samples_in_flight;
 }
 
+int sequence_last_position(const struct sequence *sequence) {
+  return prompt_count(sequence) + sequence->request->max_tokens - 1;
+}
+
 int sequence_unplanned(const struct sequence *sequence) {
-  // Nothing follows the very last token, so it is never computed.
-  int last = prompt_count(sequence) + sequence->request->max_tokens - 1;
-  return MIN(known_count(sequence), last) - sequence->planned;
+  return MIN(known_count(sequence), sequence_last_position(sequence)) - sequence->planned;
 }
 
 int sequence_missing_pages(const struct sequence *sequence) {
-  int end = sequence->planned + sequence_unplanned(sequence);
+  int end =
+      MIN(known_count(sequence) + sequence->drafting.lookahead, sequence_last_position(sequence));
   return CEIL_DIV(end, PAGE_TOKENS) - (int)sequence->pages.count;
 }
 
@@ -89,6 +92,8 @@ void sequence_release_pages(struct sequence *sequence, struct kv_pool *pool) {
     kv_pool_release(pool, sequence->pages.items[--sequence->pages.count]);
   sequence->planned = sequence->sent_pages = sequence->offered_pages = 0;
   sequence->prefix = (struct kv_prefix){.salt = sequence->request->cache_salt};
+  sequence->has_sampled = false;
+  sequence->drafting = (struct drafting){0};
 }
 
 static void add_penalties(struct step_plan *plan, enum penalty_kind kind, const int32_t *ids,
@@ -139,6 +144,7 @@ static void plan_output(struct sequence *sequence, struct step_plan *plan, int o
     output.bans_stops = !output.has_mask && is_too_soon_to_stop(sequence, position);
     plan->mask_count += output.has_mask;
     sequence->samples_in_flight++;
+    sequence->has_sampled = true;
   } else if (position == sequence->next_scored && position < prompt_count(sequence)) {
     output.scored_id = request->prompt.items[sequence->next_scored++];
   } else {
@@ -182,12 +188,13 @@ static bool allows_any(const uint32_t *mask, int word_count) {
   return false;
 }
 
-void sequence_fill_mask(const struct sequence *sequence, uint32_t *mask, int word_count) {
+void sequence_fill_mask(const struct sequence *sequence, int draft_count, uint32_t *mask,
+                        int word_count) {
   const struct request *request = sequence->request;
   struct constraint *constraint = request->constraint;
   ASSERT(sequence->samples_in_flight == 1);
   constraint->fill_mask(constraint, mask);
-  if (!is_too_soon_to_stop(sequence, (int)sequence->tokens.count)) return;
+  if (!is_too_soon_to_stop(sequence, (int)sequence->tokens.count + draft_count)) return;
   rule_out(mask, &request->eos_ids);
   rule_out(mask, &request->stop_ids);
   // A text that can only end does so, short of its min_tokens.
@@ -217,6 +224,5 @@ enum request_end sequence_accept(struct sequence *sequence, int position,
     if (contains(&request->eos_ids, id) || (constraint && constraint->has_ended(constraint)))
       return REQUEST_END_OF_SEQUENCE;
   }
-  bool is_last = position == prompt_count(sequence) + request->max_tokens - 1;
-  return is_last ? REQUEST_LENGTH : REQUEST_RUNNING;
+  return position == sequence_last_position(sequence) ? REQUEST_LENGTH : REQUEST_RUNNING;
 }

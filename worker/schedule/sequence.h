@@ -9,6 +9,17 @@
 
 enum sequence_state { SEQUENCE_WAITING, SEQUENCE_RUNNING, SEQUENCE_ENDED };
 
+// What speculation.c keeps of a running sequence.
+struct drafting {
+  struct draft_state state; // As of the latest result.
+  float chance;             // That its next draft is right, once there has been a round.
+  bool has_begun;
+  int ordered_count;          // Drafts that its newest round is to make.
+  int unsettled_count;        // Drafts in flight, by which `planned` may yet grow.
+  int lookahead;              // Positions after the unplanned ones that need pages too.
+  int read_count, read_pages; // What a draft model has in its cache, counted as `planned` is.
+};
+
 struct sequence {
   struct request *request;
   uint64_t arrival; // How many came before it.
@@ -26,6 +37,8 @@ struct sequence {
   int sent_pages;          // Those that the ranks know of.
   int offered_pages;       // Those that are reused or offered for reuse,
   struct kv_prefix prefix; // and what stands for their tokens.
+  bool has_sampled;
+  struct drafting drafting;
 };
 
 // Holds `request` until it is freed.
@@ -34,6 +47,9 @@ void sequence_free(struct sequence *sequence);
 
 // Whether the request has anything to compute.
 bool sequence_has_work(const struct sequence *sequence);
+
+// That of its last token, if it runs to max_tokens. Nothing follows it, so it is never computed.
+int sequence_last_position(const struct sequence *sequence);
 
 // Positions that could be planned now.
 int sequence_unplanned(const struct sequence *sequence);
@@ -57,8 +73,10 @@ void sequence_plan_admission(const struct sequence *sequence, struct step_plan *
 void sequence_plan_row(struct sequence *sequence, struct step_plan *plan, int max_tokens,
                        int max_outputs);
 
-// Writes the mask of its output in flight, once all before that have been accepted.
-void sequence_fill_mask(const struct sequence *sequence, uint32_t *mask, int word_count);
+// Writes the mask of its output in flight, once all before that have been accepted. Its
+// constraint has also taken `draft_count` drafts.
+void sequence_fill_mask(const struct sequence *sequence, int draft_count, uint32_t *mask,
+                        int word_count);
 
 // Takes the result of its output for `position`, and returns how the request ends with it, if it
 // does. The caller tells the request of a generated token and of the end.

@@ -89,5 +89,7 @@ bool completion_next(struct completion *completion, struct part *part) {
   part->text = completion->text.items;
   part->text_bytes = completion->text.count;
   part->completion_tokens = completion->token_count;
+  if (part->end != REQUEST_RUNNING)
+    part->drafts = request_output_drafts(pending, completion->token_count);
   return !part_is_empty(part);
 }

@@ -18,6 +18,7 @@ struct part {
 
   const struct token_ids *prompt;
   int completion_tokens, cached_tokens; // So far.
+  struct draft_totals drafts;           // With the end, and zero before it.
 };
 
 struct sink {

@@ -19,11 +19,19 @@ struct step_limits step_limits_for(int slot_count, int max_context, int prefill_
   };
 }
 
+void step_limits_add_drafts(struct step_limits *limits, struct draft_limits drafts) {
+  limits->drafts = drafts;
+  limits->token_count += drafts.per_step;
+  limits->output_count += drafts.per_step;
+  // Any draft may start a page: those of each step in flight, and those that the newest makes.
+  limits->page_count += (STEPS_IN_FLIGHT + 1) * drafts.per_step;
+}
+
 void step_plan_clear(struct step_plan *plan) {
 #define CLEAR(name, field) plan->name.count = 0;
   STEP_PLAN_ARRAYS(CLEAR)
   plan->masks.count = 0;
-  plan->graph_size = plan->mask_count = 0;
+  plan->graph_size = plan->mask_count = plan->width = plan->draft_count = 0;
   plan->gathers_logits = false;
 }
 

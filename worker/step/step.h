@@ -3,10 +3,17 @@
 #pragma once
 
 #include "worker/base/array.h"
+#include "worker/base/drafts.h"
 #include "worker/base/tokens.h"
 
 // While one step runs, the next is already queued behind it.
 enum { STEPS_IN_FLIGHT = 2 };
+
+// All zero without speculation.
+struct draft_limits {
+  int per_round, per_step;
+  bool has_model; // Or else drafts are n-grams.
+};
 
 // The most that one plan holds. Ranks size their buffers by these.
 struct step_limits {
@@ -15,6 +22,7 @@ struct step_limits {
   int token_count, output_count, page_count;
   // Of prompts, in a step of their own and beside decodes, whose streams must keep flowing.
   int prefill_tokens, mixed_prefill_tokens;
+  struct draft_limits drafts;
 };
 
 // Gives a slot to a new or resumed sequence.
@@ -48,6 +56,13 @@ struct step_output {
   int32_t has_mask; // The next of the plan's masks.
 };
 
+// Under speculation, a row that goes on from wherever its slot is; its own position is only the
+// least that this can be. It has the plan's width in tokens and outputs, which the device fills in.
+struct step_round {
+  int32_t first_output;
+  int32_t end, first_stop, drafts, backlog_position, backlog_count; // As in struct batch_round.
+};
+
 struct step_plan {
   uint64_t number;
   int graph_size;      // The batch bucket whose graph to replay, or 0 to run eagerly.
@@ -59,6 +74,9 @@ struct step_plan {
   struct ARRAY_OF(int32_t) pages;
   struct ARRAY_OF(struct step_output) outputs;
 
+  struct ARRAY_OF(struct step_round) rounds;
+  int width, draft_count; // The tokens of each round, and the drafts to make after it.
+
   // A mask needs the token of the step before. So a step with masks is launched without its tail,
   // and they follow once that token is known, with the order to finish.
   int mask_count;
@@ -68,7 +86,8 @@ struct step_plan {
 // Calls X with the name of each array that a launch needs, and that of its field in control.proto.
 #define STEP_PLAN_ARRAYS(X)                                                                        \
   X(admissions, admissions)                                                                        \
-  X(penalties, marks) X(rows, rows) X(tokens, tokens) X(pages, pages) X(outputs, outputs)
+  X(penalties, marks)                                                                              \
+  X(rows, rows) X(tokens, tokens) X(pages, pages) X(outputs, outputs) X(rounds, rounds)
 
 // What every rank does next. Only rank 0 decides it.
 struct step_order {
@@ -83,11 +102,15 @@ struct step_result {
   uint64_t checksum; // Of all final hidden states so far and this step's ids: alike on all ranks.
   const struct token_result *outputs;
   int output_count;
+  const struct draft_state *drafts; // [slot], under speculation.
 };
 
 // Limits for `slot_count` sequences of up to `max_context` tokens, with up to `prefill_tokens` of
 // their prompts in a step.
 struct step_limits step_limits_for(int slot_count, int max_context, int prefill_tokens);
+
+// Makes room in them for speculation.
+void step_limits_add_drafts(struct step_limits *limits, struct draft_limits drafts);
 
 // Empties a plan but keeps its memory.
 void step_plan_clear(struct step_plan *plan);

@@ -19,6 +19,9 @@ class Usage:
     prompt_tokens: int
     completion_tokens: int
     cached_tokens: int
+    drafted_tokens: int = 0
+    accepted_tokens: int = 0
+    """Under `--speculate`: those of the drafted tokens that are in the completion."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,8 @@ class Status:
     checkpoint: str = ""
     """The folder on rank 0's host whose weights serve."""
     reloads: int = 0
+    drafted_tokens: int = 0
+    accepted_tokens: int = 0
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,8 @@ static void set_end(Lockstep__V1__GenerateResponse *reply, Lockstep__V1__Usage *
   usage->prompt_tokens = (uint32_t)part->prompt->count;
   usage->completion_tokens = (uint32_t)part->completion_tokens;
   usage->cached_tokens = (uint32_t)part->cached_tokens;
+  usage->drafted_tokens = (uint32_t)part->drafts.drafted_tokens;
+  usage->accepted_tokens = (uint32_t)part->drafts.accepted_tokens;
   reply->usage = usage;
 }
 

@@ -20,6 +20,8 @@ static void on_get_status(void *context, struct rpc_call *call, void *message) {
   status.kv_tokens_total = load.kv_tokens_total;
   status.kv_tokens_used = load.kv_tokens_used;
   status.preemptions = load.preemptions;
+  status.drafted_tokens = load.drafts.drafted_tokens;
+  status.accepted_tokens = load.drafts.accepted_tokens;
   status.checkpoint = rpc_text(weights.checkpoint);
   status.reloads = weights.reloads;
   status.ranks = NEW(Lockstep__V1__Rank *, service->rank_count);

@@ -93,6 +93,15 @@ static void write_traffic(struct page *page, const struct request_meter *meter) 
             &meter->token_gaps);
 }
 
+static void write_drafts(struct page *page, struct draft_totals drafts) {
+  counter(page, "vllm:spec_decode_num_drafts_total", "Times that a request had drafts to verify.",
+          drafts.rounds);
+  counter(page, "vllm:spec_decode_num_draft_tokens_total", "Drafts that were verified.",
+          drafts.drafted_tokens);
+  counter(page, "vllm:spec_decode_num_accepted_tokens_total", "Drafts that were accepted.",
+          drafts.accepted_tokens);
+}
+
 // The label that an outcome is counted under. lockstep_refusals_total tells more of them apart.
 static enum outcome broader(enum outcome outcome) {
   switch (outcome) {
@@ -141,6 +150,7 @@ void metrics_write(FILE *out, bool is_ready, const struct service *service) {
   struct request_meter meter = engine_meter(service->engine);
   write_load(&page, engine_load(service->engine));
   write_traffic(&page, &meter);
+  write_drafts(&page, meter.drafts);
   write_calls(&page, service);
   write_ranks(&page, service);
   free(page.model);

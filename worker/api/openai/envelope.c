@@ -16,9 +16,13 @@ void envelope_write_usage(const struct reply *reply, struct bytes *out) {
   const struct usage *usage = &reply->usage;
   out_format(out,
              "],\"usage\":{\"prompt_tokens\":%zu,\"completion_tokens\":%zu,\"total_tokens\":%zu,"
-             "\"prompt_tokens_details\":{\"cached_tokens\":%zu}}",
+             "\"prompt_tokens_details\":{\"cached_tokens\":%zu}",
              usage->prompt_tokens, usage->completion_tokens,
              usage->prompt_tokens + usage->completion_tokens, usage->cached_tokens);
+  if (usage->drafted_tokens)
+    out_format(out, ",\"drafted_tokens\":%zu,\"accepted_tokens\":%zu", usage->drafted_tokens,
+               usage->accepted_tokens);
+  out_raw(out, "}");
 }
 
 void envelope_open_chunk(const struct reply *reply, const char *object, struct bytes *out) {

@@ -92,6 +92,8 @@ struct news reply_add_part(struct reply *reply, size_t prompt, const struct part
                       .place = &choice->place};
   if (news.is_first && part->choice == 0) reply->usage.cached_tokens += (size_t)part->cached_tokens;
   reply->usage.completion_tokens += part->token_count;
+  reply->usage.drafted_tokens += part->drafts.drafted_tokens;
+  reply->usage.accepted_tokens += part->drafts.accepted_tokens;
   choice->has_begun = true;
   choice->completion_tokens = part->completion_tokens;
   choice->cached_tokens = part->cached_tokens;

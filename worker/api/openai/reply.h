@@ -57,6 +57,7 @@ static inline bool news_opens_block(const struct news *news, size_t block) {
 
 struct usage {
   size_t prompt_tokens, cached_tokens, completion_tokens;
+  size_t drafted_tokens, accepted_tokens;
 };
 
 enum { REPLY_ID_BYTES = 64 };

@@ -212,6 +212,9 @@ static bool run_bench(const struct invocation *invocation, bool decodes, struct 
   if (!team_find_place(options, error)) return false;
   if (options->shard_of > 1 && options->rank_count > 1)
     return error_input(error, "--shard-of runs one rank alone, so it does not go with --tp");
+  if (decodes && group_options_speculate(options))
+    return error_input(error,
+                       "bench decode times steps of one token; for --speculate, use bench serve");
 
   bench.group = group_start(options, invocation->argv, error);
   if (!bench.group) return false;

@@ -1,0 +1,90 @@
+#include "worker/rank/speculator.h"
+
+// The rounds follow the header, so that both go in one copy.
+static size_t input_bytes(int round_count) {
+  return sizeof(struct speculation_header) + round_count * sizeof(struct batch_round);
+}
+
+struct speculator *speculator_create(struct allotter *allotter, const struct step_limits *limits,
+                                     const struct model_config *config, const struct shard *shard) {
+  int slots = limits->slot_count;
+  struct speculation_header *header = allot(allotter, input_bytes(slots));
+  struct speculator *speculator = NEW(struct speculator, 1);
+  *speculator = (struct speculator){
+      .device = allotter->device,
+      .slot_count = slots,
+      .header = header,
+      .newest = {.header = header,
+                 .rounds = header ? (struct batch_round *)(header + 1) : NULL,
+                 .states = allot_zeros(allotter, slots * sizeof(struct draft_state)),
+                 .first_spare_slot = slots}};
+  for (int i = 0; i < STEPS_IN_FLIGHT; i++) {
+    speculator->staging[i] = allot_pinned(allotter, input_bytes(slots));
+    speculator->reports[i] = allot_pinned(allotter, slots * sizeof(struct draft_state));
+  }
+  if (config)
+    speculator->model =
+        draft_model_create(allotter, limits, config, shard, header ? &header->draft_model : NULL);
+  return speculator;
+}
+
+void speculator_free(struct speculator *speculator) {
+  if (speculator->model) draft_model_free(speculator->model);
+  free(speculator);
+}
+
+bool speculator_allocate_pages(struct speculator *speculator, int page_count, uint64_t page_bytes) {
+  struct allotter allotter = allotter_of(speculator->device);
+  speculator->pages.page_ids = allot(&allotter, (size_t)page_count * SPECULATOR_PAGE_BYTES);
+  if (speculator->model) {
+    uint64_t bytes = page_count * (page_bytes - SPECULATOR_PAGE_BYTES);
+    speculator->pages.draft_model = (struct batch_header){
+        .kv_cache = allot(&allotter, bytes),
+        .kv_layer_bytes = (int64_t)bytes / speculator->model->forward.config.layer_count};
+  }
+  return !allotter.is_short;
+}
+
+void speculator_open(struct speculator *speculator, const struct step_plan *plan,
+                     const struct feeder *feeder, const struct forward_step *step) {
+  struct device *device = speculator->device;
+  struct speculation *op = &speculator->newest;
+  op->round_count = (int)plan->rounds.count;
+  op->width = plan->width;
+  op->draft_count = plan->draft_count;
+  int depth = MAX(op->width - 1, speculator->model ? op->draft_count : 0);
+  ASSERT(depth <= MAX_DRAFTS && op->round_count * depth <= feeder->limits.drafts.per_step);
+
+  struct speculation_header *header = speculator->staging[plan->number % STEPS_IN_FLIGHT];
+  struct batch_round *rounds = (struct batch_round *)(header + 1);
+  *header = speculator->pages;
+  for (int i = 0; i < op->round_count; i++) {
+    struct step_round round = plan->rounds.items[i];
+    int row = plan->outputs.items[round.first_output].row;
+    rounds[i] = (struct batch_round){.slot = plan->rows.items[row].slot,
+                                     .first_token = feeder->first_token_of_row[row],
+                                     .first_output = round.first_output,
+                                     .end = round.end,
+                                     .first_stop = round.first_stop,
+                                     .drafts = round.drafts,
+                                     .backlog_position = round.backlog_position,
+                                     .backlog_count = round.backlog_count};
+  }
+  device->copy(device, speculator->header, header, input_bytes(op->round_count));
+  device->kernels->place_drafts(device, &step->batch, op);
+}
+
+void speculator_close(struct speculator *speculator, const struct step_plan *plan,
+                      const struct forward_step *step) {
+  struct device *device = speculator->device;
+  const struct speculation *op = &speculator->newest;
+  device->kernels->verify_drafts(device, &step->batch, op);
+  if (op->round_count && op->draft_count) {
+    if (speculator->model)
+      draft_model_queue(speculator->model, plan, step, op);
+    else
+      device->kernels->look_up_drafts(device, &step->batch, op);
+  }
+  device->copy(device, speculator->reports[plan->number % STEPS_IN_FLIGHT], op->states,
+               speculator->slot_count * sizeof *op->states);
+}
