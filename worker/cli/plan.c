@@ -225,11 +225,11 @@ static void print_experts(const struct memory_plan *plan) {
 }
 
 static void print_drafter(const struct memory_plan *plan) {
-  puts("rank  GiB of the drafter: beside those columns  within the KV cache");
+  puts("rank  GiB of the drafter: weights and buffers  share of the KV cache");
   for (int rank = 0; rank < plan->options.rank_count; rank++) {
     struct shard shard = shard_of(&plan->config, rank, plan->options.rank_count);
     struct footprint bytes = footprint_of(&plan->basis, &shard);
-    printf("%4d %41.2f %20.2f\n", rank, (double)bytes.drafter_bytes / GIB,
+    printf("%4d %40.2f %22.2f\n", rank, (double)bytes.drafter_bytes / GIB,
            (double)bytes.drafter_page_bytes * plan->capacity.page_count / GIB);
   }
   putchar('\n');

@@ -18,6 +18,7 @@ static const struct {
     {"--max-num-batched-tokens", "--prefill-tokens"},
     {"--enforce-eager", "--no-graph"},
     {"--no-enable-prefix-caching", "--no-prefix-reuse"},
+    {"--speculative-config", "--speculate"},
     {"--host", "--listen"},
     {"--port", "--listen"},
 };
