@@ -120,6 +120,13 @@ struct attention {
   // quotient rounded down. A step of 0 is none.
   float query_growth;
   int query_growth_step;
+
+  // Draft heads', for a device that has speculation. There, a NULL `out` only has the keys and
+  // values stored.
+  bool hides_first_position; // From all later ones.
+  // The batch is chunks of one length, with any padding at their ends. A window counts back from
+  // before a chunk's first token; and unless that is causal, a token sees its whole chunk.
+  bool in_blocks, has_causal_window;
 };
 
 // Part p of output o is values[p][o][0...width), for the ids from first_id + p * width on. Ids
@@ -141,7 +148,9 @@ struct penalty_entry {
   struct penalty_state state;
 };
 
-struct speculation; // In speculation.h.
+// In speculation.h.
+struct speculation;
+struct feature_join;
 
 struct kernels {
   // Sets scratch memory aside, once, before any other operation. Refuses shapes it cannot run.
@@ -193,12 +202,31 @@ struct kernels {
   // Then this drafts from n-grams.
   void (*look_up_drafts)(struct device *device, const struct batch *batch,
                          const struct speculation *op);
-  // Or these write the input of a draft model's passes: for the rounds' backlog; for their first
-  // drafts, sampled as in `batch`; and, once they have taken a pass's results as drafts, the next.
+  // Or these write the input of a draft model's passes. This one, for the rounds' backlog.
   void (*place_backlog)(struct device *device, const struct batch *pass,
                         const struct speculation *op);
+  // For each round, an output for its first draft, sampled as in `batch`; and a chunk of its tokens
+  // from the one that it began with to the one last sampled. A short chunk takes the last of those.
   void (*begin_drafts)(struct device *device, const struct batch *pass,
                        const struct speculation *op, const struct batch *batch);
+  // Takes a pass's results as drafts, and makes them the tokens of the next.
   void (*extend_drafts)(struct device *device, const struct batch *pass,
                         const struct speculation *op);
+  // After begin_drafts, a chunk for each round that has an output: its last token, and then masks.
+  // The output tokens are [draft][round], from each chunk's `first_row` on.
+  void (*place_blocks)(struct device *device, const struct batch *pass,
+                       const struct speculation *op, int32_t mask_id, int first_row);
+
+  // For draft heads. These copy features[token] to the token's page, and back from `lag` positions
+  // before it. Padding, and what lies before the first position, gives zeros.
+  void (*keep_features)(struct device *device, const struct batch *batch,
+                        const struct speculation *op, const void *features);
+  void (*fetch_features)(struct device *device, const struct batch *pass,
+                         const struct speculation *op, int lag, void *features);
+  void (*join_features)(struct device *device, const struct feature_join *op, int token_count);
+  // As `add`, in fp32.
+  void (*add_logits)(struct device *device, float *sum, const float *term, size_t count);
+  // out[output][ids[i]] = the output's i-th logit. The rest of the vocabulary gets ABSENT_LOGIT.
+  void (*spread_logits)(struct device *device, const struct batch *pass,
+                        const struct logits *logits, const int32_t *ids, int id_count, float *out);
 };

@@ -2,7 +2,7 @@
 // all that changes from step to step lies in device memory.
 #pragma once
 
-#include "kernels/batch.h"
+#include "kernels/attention_layout.h"
 #include "worker/base/drafts.h"
 
 // A row that goes on from wherever its slot is: the last sampled token, then the slot's drafts, and
@@ -16,7 +16,8 @@ struct batch_round {
 };
 
 struct speculation_header {
-  int32_t *page_ids; // [page][PAGE_TOKENS]: the token whose keys and values are there.
+  int32_t *page_ids;   // [page][PAGE_TOKENS]: the token whose keys and values are there.
+  void *page_features; // [page][PAGE_TOKENS][feature_size], in the activation type.
   struct batch_header draft_model; // With no page updates.
 };
 
@@ -29,11 +30,30 @@ struct speculation {
   // that follows a draft is sampled in one, where the penalties count the drafts before it and a
   // rejected token leaves no trace. So the sampler needs to know nothing of drafts.
   int first_spare_slot;
+  int feature_size; // 0 unless the drafter is a head.
 };
 
-// A draft model has never read its own last draft. So in case that was accepted, its first pass
-// starts a token early.
-enum { FIRST_PASS_TOKENS = 2 };
+// Of a slot's position, among those of all pages.
+ANYWHERE size_t page_cell(const struct batch *batch, int slot, int position) {
+  size_t page = (size_t)page_table_of(batch, slot)[position / PAGE_TOKENS];
+  return page * PAGE_TOKENS + position % PAGE_TOKENS;
+}
+
+// The input of an EAGLE head's layer: out[token] is rms_norm(hidden[token]), and then
+// rms_norm(features[token]). In `hidden`, the embedding gives way to the features.
+struct feature_join {
+  void *hidden;
+  const void *features;
+  int size;
+  const void *first_norm; // If it is set, the features take it before all else.
+  const void *embedding_norm, *feature_norm;
+  float norm_epsilon;
+  bool norms_residual; // `hidden` gets them after feature_norm.
+  void *out;
+};
+
+// Of an id that a head cannot draft. An infinite logit would mean that it has failed.
+#define ABSENT_LOGIT (-1e30F)
 
 // N-gram drafts repeat what followed the longest match of a sequence's last tokens, and among equal
 // matches the latest.

@@ -78,6 +78,28 @@ static float query_scale(const struct attention *op, int position) {
   return (1 + op->query_growth * log1pf((float)steps)) / sqrtf((float)op->head_size);
 }
 
+// The positions that a token sees.
+struct sight {
+  int first, last;
+};
+
+static struct sight sight_in_block(const struct batch *batch, const struct attention *op, int t) {
+  int width = batch->longest_chunk, last = t;
+  const struct batch_token *tokens = batch->tokens;
+  if (!op->window || !op->has_causal_window)
+    while ((last + 1) % width && tokens[last + 1].slot != NO_SLOT) last++;
+  int start = tokens[t / width * width].position;
+  return (struct sight){op->window ? MAX(start - op->window, 0) : 0, tokens[last].position};
+}
+
+static struct sight sight_of(const struct batch *batch, const struct attention *op, int t) {
+  if (op->in_blocks) return sight_in_block(batch, op, t);
+  int position = batch->tokens[t].position, first = first_visible(op, position);
+  if (op->chunk) first = MAX(first, position / op->chunk * op->chunk);
+  if (op->hides_first_position && position > 0) first = MAX(first, 1);
+  return (struct sight){first, position};
+}
+
 static void attend_head(void *context, int item, int thread) {
   const struct job *job = context;
   const struct attention *op = job->op;
@@ -89,22 +111,20 @@ static void attend_head(void *context, int item, int thread) {
 
   const int32_t *pages = page_table_of(job->batch, token.slot);
   const float *query = (const float *)op->qkv + qkv_offset(op, t, head);
-  float *room =
-      floats_borrow(&job->cpu->scratch[thread], (size_t)op->head_size + token.position + 1);
+  struct sight sight = sight_of(job->batch, op, t);
+  float *room = floats_borrow(&job->cpu->scratch[thread], (size_t)op->head_size + sight.last + 1);
   float *weights = room + op->head_size;
   float scale = query_scale(op, token.position), max = -INFINITY, sum = 0;
-  int first = first_visible(op, token.position);
-  if (op->chunk) first = MAX(first, token.position / op->chunk * op->chunk);
-  for (int at = first; at <= token.position; at++) {
+  for (int at = sight.first; at <= sight.last; at++) {
     const float *key = fetch(job->batch, op, KEY, kv_key_offset(op, pages, kv_head, at), room);
     weights[at] = cpu_dot(query, key, op->head_size) * scale;
     max = MAX(max, weights[at]);
   }
-  for (int at = first; at <= token.position; at++) {
+  for (int at = sight.first; at <= sight.last; at++) {
     weights[at] = expf(weights[at] - max);
     sum += weights[at];
   }
-  for (int at = first; at <= token.position; at++) {
+  for (int at = sight.first; at <= sight.last; at++) {
     const float *value = fetch(job->batch, op, VALUE, kv_key_offset(op, pages, kv_head, at), room);
     add_scaled(out, value, weights[at] / sum, op->head_size);
   }
@@ -113,6 +133,7 @@ static void attend_head(void *context, int item, int thread) {
 void cpu_attend(struct device *device, const struct batch *batch, const struct attention *op) {
   for (int t = 0; t < batch->token_count; t++)
     if (batch->tokens[t].slot != NO_SLOT) rotate_and_store(batch, op, t);
+  if (!op->out) return;
   struct job job = {cpu_of(device), batch, op};
   thread_pool_run(job.cpu->pool, batch->token_count * op->head_count, attend_head, &job);
 }

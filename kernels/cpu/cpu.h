@@ -64,3 +64,13 @@ void cpu_begin_drafts(struct device *device, const struct batch *pass, const str
                       const struct batch *batch);
 void cpu_extend_drafts(struct device *device, const struct batch *pass,
                        const struct speculation *op);
+void cpu_place_blocks(struct device *device, const struct batch *pass, const struct speculation *op,
+                      int32_t mask_id, int first_row);
+void cpu_keep_features(struct device *device, const struct batch *batch,
+                       const struct speculation *op, const void *features);
+void cpu_fetch_features(struct device *device, const struct batch *pass,
+                        const struct speculation *op, int lag, void *features);
+void cpu_join_features(struct device *device, const struct feature_join *op, int token_count);
+void cpu_add_logits(struct device *device, float *sum, const float *term, size_t count);
+void cpu_spread_logits(struct device *device, const struct batch *pass, const struct logits *logits,
+                       const int32_t *ids, int id_count, float *out);

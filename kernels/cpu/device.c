@@ -67,6 +67,12 @@ static const struct kernels KERNELS = {
     .place_backlog = cpu_place_backlog,
     .begin_drafts = cpu_begin_drafts,
     .extend_drafts = cpu_extend_drafts,
+    .place_blocks = cpu_place_blocks,
+    .keep_features = cpu_keep_features,
+    .fetch_features = cpu_fetch_features,
+    .join_features = cpu_join_features,
+    .add_logits = cpu_add_logits,
+    .spread_logits = cpu_spread_logits,
 };
 
 struct device *cpu_device_open(enum dtype checkpoint_dtype, int thread_count) {

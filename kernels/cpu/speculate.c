@@ -1,5 +1,4 @@
 // Speculation's decisions: what a round holds, which drafts it accepts, and what is drafted next.
-#include "kernels/attention_layout.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/speculation.h"
 
@@ -19,10 +18,13 @@ static struct batch_output *outputs_of(const struct batch *batch) {
   return (struct batch_output *)batch->outputs;
 }
 
+static int32_t *output_tokens_of(const struct batch *batch) {
+  return (int32_t *)batch->output_tokens;
+}
+
 static int32_t *page_id(const struct batch *batch, const struct speculation *op, int slot,
                         int position) {
-  size_t page = (size_t)page_table_of(batch, slot)[position / PAGE_TOKENS];
-  return &op->header->page_ids[page * PAGE_TOKENS + position % PAGE_TOKENS];
+  return &op->header->page_ids[page_cell(batch, slot, position)];
 }
 
 // The last one that was sampled is in no page yet.
@@ -150,36 +152,38 @@ void cpu_place_backlog(struct device *device, const struct batch *pass,
   }
 }
 
-// Has a draft model's pass guess what follows the token `id`, unless no round could verify that.
-static void ask_for_draft(struct batch_round round, const struct draft_state *state, int32_t id,
-                          struct batch_token *token, struct batch_output *output) {
-  int position = state->position + state->draft_count;
-  *token = (struct batch_token){id, round.slot, position};
-  aim_output(output, round, position + 1);
-  if (position + 1 >= round.end) *token = NO_INPUT, *output = NO_OUTPUT;
+// Has `output` give the slot's next draft, unless no round could verify that.
+static void ask_for_draft(struct batch_output *output, struct batch_round round,
+                          const struct draft_state *state) {
+  aim_output(output, round, state->position + state->draft_count + 1);
+  if (output->position >= round.end) *output = NO_OUTPUT;
+}
+
+// The round has no pages from its end on.
+static struct batch_token draft_input(struct batch_round round, int32_t id, int position) {
+  return position < round.end ? (struct batch_token){id, round.slot, position} : NO_INPUT;
 }
 
 void cpu_begin_drafts(struct device *device, const struct batch *pass, const struct speculation *op,
                       const struct batch *batch) {
   (void)device;
+  int width = pass->longest_chunk;
   for (int r = 0; r < op->round_count; r++) {
     struct batch_round round = op->rounds[r];
     const struct draft_state *state = &op->states[round.slot];
-    int first = FIRST_PASS_TOKENS * r;
-    chunks_of(pass)[r] = (struct batch_chunk){first, FIRST_PASS_TOKENS};
-    ((int32_t *)pass->output_tokens)[r] = first + 1;
-    struct batch_token *tokens = &tokens_of(pass)[first];
     struct batch_output *output = &outputs_of(pass)[r];
-    *output = batch->outputs[round.first_output];
-    if (!round.drafts || output->slot == NO_SLOT) {
-      tokens[0] = tokens[1] = NO_INPUT, *output = NO_OUTPUT;
-      continue;
-    }
+    *output = round.drafts ? batch->outputs[round.first_output] : NO_OUTPUT;
+    int count = output->slot == NO_SLOT ? 0 : MIN(width, state->accepted_count + 2);
+    for (int i = 0, at = state->position + 1 - count; i < width; i++, at++)
+      tokens_of(pass)[r * width + i] =
+          i < count ? draft_input(round, id_at(pass, op, round.slot, at), at) : NO_INPUT;
+    chunks_of(pass)[r] = (struct batch_chunk){r * width, width};
+    output_tokens_of(pass)[r] = r * width + MAX(count - 1, 0);
+    if (count == 0) continue;
     output->mask = NULL;
     output->sampling.alternative_count = 0;
     move_output(batch, output, round.slot, op->first_spare_slot + r);
-    tokens[0] = token_at(batch, op, round.slot, state->position - 1);
-    ask_for_draft(round, state, batch->sampled_ids[round.slot], &tokens[1], output);
+    ask_for_draft(output, round, state);
   }
 }
 
@@ -197,6 +201,25 @@ void cpu_extend_drafts(struct device *device, const struct batch *pass,
       continue;
     }
     state->drafts[state->draft_count++] = id;
-    ask_for_draft(round, state, id, token, output);
+    *token = draft_input(round, id, output->position);
+    ask_for_draft(output, round, state);
+  }
+}
+
+void cpu_place_blocks(struct device *device, const struct batch *pass, const struct speculation *op,
+                      int32_t mask_id, int first_row) {
+  (void)device;
+  int width = pass->longest_chunk;
+  for (int r = 0; r < op->round_count; r++) {
+    struct batch_round round = op->rounds[r];
+    int position = op->states[round.slot].position;
+    bool drafts = pass->outputs[r].slot != NO_SLOT;
+    for (int i = 0; i < width; i++) {
+      int32_t id = i ? mask_id : pass->sampled_ids[round.slot];
+      tokens_of(pass)[r * width + i] = drafts ? draft_input(round, id, position + i) : NO_INPUT;
+    }
+    chunks_of(pass)[r] = (struct batch_chunk){r * width, width};
+    for (int i = 0; i < op->draft_count; i++)
+      output_tokens_of(pass)[i * op->round_count + r] = r * width + first_row + i;
   }
 }

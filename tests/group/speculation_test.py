@@ -8,7 +8,8 @@ import pytest
 
 from tests.support.checkpoint import EOS, random_prompt, recite, write_checkpoint
 from tests.support.client import END_OF_SEQUENCE, LENGTH, STOP, endless, request, wait_until
-from tests.support.grammars import check_instance
+from tests.support.draft_heads import DRAFT_IDS, write_head
+from tests.support.grammars import check_instance, size
 from tests.support.masks import PATTERN, check_answers, mixed_requests
 from tests.support.monitor import scrape
 from tests.support.program import Group, lockstep
@@ -17,6 +18,7 @@ from tests.support.schemas import ORDER, record
 from tests.support.traffic import SAMPLINGS, crowd
 from tests.support.web import COMPLETIONS, http_group, post
 
+HEADS = ["eagle3", "dflash", "dspark"]
 MIX_SIZE = int(os.environ.get("LOCKSTEP_SPECULATED_REQUESTS", "48"))
 TIGHT = {"kv_tokens": 384, "max_context": 192, "prefill_tokens": 32, "max_batch": 8}
 
@@ -29,15 +31,19 @@ def blur(weights):
 
 
 @pytest.fixture(scope="module")
-def drafters(tmp_path_factory):
+def drafters(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("drafters")
     shape = {"hidden_size": 96, "num_attention_heads": 3, "num_key_value_heads": 1}
     return {
         "ngram": "ngram",
+        "itself": model,
         "blurred": write_checkpoint(folder / "blurred", blur),
         "stranger": write_checkpoint(
             folder / "stranger", num_hidden_layers=1, torch_dtype="bfloat16", **shape
         ),
+        "eagle3": write_head(folder / "eagle3", model, "eagle3", fc_norm=True),
+        "dflash": write_head(folder / "dflash", model, "dflash", by_makers=True),
+        "dspark": write_head(folder / "dspark", model, "dspark", draft_vocab_size=len(DRAFT_IDS)),
     }
 
 
@@ -93,7 +99,7 @@ def run_with_preemptions(client, requests):
     return completions
 
 
-@pytest.fixture(scope="module", params=[1, 2, 3])
+@pytest.fixture(scope="module")
 def plain(request, model):
     """A number of ranks, and their answers to the mix without speculation."""
     with Group(model, tp=request.param, max_batch=MIX_SIZE, max_context=192) as group:
@@ -103,8 +109,15 @@ def plain(request, model):
     return request.param, completions
 
 
-@pytest.mark.parametrize("drafter", ["ngram", "blurred"])
-def test_a_mix_gets_the_same_answers(drafter, plain, model, drafters):
+def mixes():
+    """Unless all are asked for, each head runs on one number of ranks."""
+    for tp, head in zip([3, 1, 2], HEADS, strict=True):
+        heads = HEADS if os.environ.get("LOCKSTEP_TEST_ALL_TP") else [head]
+        yield from ((tp, drafter) for drafter in ["ngram", "blurred", *heads])
+
+
+@pytest.mark.parametrize(("plain", "drafter"), list(mixes()), indirect=["plain"], scope="module")
+def test_a_mix_gets_the_same_answers(plain, drafter, model, drafters):
     tp, expected = plain
     with Group(model, tp=tp, speculate=drafters[drafter], **TIGHT) as group:
         completions = run_with_preemptions(group.client, MIX)
@@ -121,6 +134,16 @@ def test_a_model_that_drafts_for_itself_is_never_wrong(model):
     with Group(model, tp=2, speculate=model, speculate_tokens=15, **limits) as group:
         drafted, accepted = counts(run_with_preemptions(group.client, crowd()))
     assert accepted == drafted > 100
+
+
+@pytest.mark.parametrize("drafter", HEADS)
+def test_a_head_drafts_alike_on_any_ranks(drafter, model, drafters):
+    """At this temperature the shared noise has a random head be right more often than not."""
+    flags = ["--model", model, "--device", "cpu", "--speculate", drafters[drafter], "--json"]
+    flags += ["--prompt-ids", "1,2,3", "--temperature", 6, "--seed", 1, "--max-tokens", 300]
+    runs = [lockstep("generate", *flags, "--ignore-eos", "--tp", tp) for tp in (1, 3)]
+    alone, sharded = (json.loads(run.stdout)["usage"] for run in runs)
+    assert alone == sharded and 100 < alone["accepted_tokens"] < alone["drafted_tokens"] - 50
 
 
 def steps_of(client, message):
@@ -163,14 +186,15 @@ def test_wrong_drafts_soon_stop(drafter, model, drafters, client):
     assert completion.ids == expected.ids and completion.usage.drafted_tokens < 60
 
 
-def test_constrained_answers_stay_valid_and_take_drafts(model, client):
+@pytest.mark.parametrize("drafter", size(["itself"], ["itself", "ngram", *HEADS]))
+def test_constrained_answers_stay_valid_and_take_drafts(drafter, model, drafters, client):
     """The drafter knows no grammar, so only its letters within the note have much of a chance."""
     schema = record(note={"type": "string", "minLength": 40, "maxLength": 50}, order=ORDER)
     fields = {"structured_outputs": {"json": json.dumps(schema)}, "max_tokens": 500}
     fields["logit_bias"] = dict.fromkeys(b'abcdefgh"\\', 8)
     orders = [request([1], seed=seed, temperature=1, **fields) for seed in range(4)]
     expected = client.run_together(mixed_requests() + orders)
-    with Group(model, tp=2, speculate=model) as group:
+    with Group(model, tp=2, speculate=drafters[drafter]) as group:
         completions = [group.client.run(each) for each in mixed_requests() + orders]
     assert_same(completions, expected)
     check_answers(completions[: -len(orders)])

@@ -12,3 +12,16 @@
     "footprint_test",
     "penalty_feed_test",
 ]]
+
+# For interop/speculators_test.py.
+cc_binary(
+    name = "draft_driver",
+    srcs = ["draft_driver.c"],
+    deps = [
+        "//collective",
+        "//kernels",
+        "//worker/model",
+        "//worker/rank",
+        "//worker/schedule",
+    ],
+)

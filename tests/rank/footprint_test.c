@@ -31,6 +31,10 @@ static const struct model_config DRAFT_CONFIG = {.layer_count = 2,
                                                  .head_size = 16,
                                                  .dtype = DTYPE_BF16};
 
+static const struct draft_head HEADS[] = {
+    {DRAFT_HEAD_EAGLE, 2, {0, 2}, 1001, .borrows_embedding = true, .norms_each_feature = true},
+    {DRAFT_HEAD_BLOCK, 1, {1}, 1001, .block_size = 4, .markov_rank = 16}};
+
 static struct footprint_basis make_basis(void) {
   return (struct footprint_basis){.config = &CONFIG,
                                   .limits = step_limits_for(5, 4000, 70),
@@ -50,7 +54,7 @@ static void allocate_rank(struct shard shard, const struct footprint_basis *basi
   struct device *device = cpu_device_open(CONFIG.dtype, 1);
   device->allocate = allocate_and_count;
   struct checkpoint *checkpoint = checkpoint_random(&CONFIG);
-  struct checkpoint *drafter = checkpoint_random(&DRAFT_CONFIG);
+  struct checkpoint *drafter = basis->draft_config ? checkpoint_random(basis->draft_config) : NULL;
   struct rank_options options = {.config = &CONFIG,
                                  .draft_config = basis->draft_config,
                                  .draft_checkpoint = drafter,
@@ -90,6 +94,14 @@ static void every_allocation_is_counted(void **state) {
   basis.limits.drafts.has_model = true;
   basis.draft_config = &DRAFT_CONFIG;
   check_allocations(basis);
+  struct model_config head = CONFIG;
+  head.layer_count = 1;
+  head.vocab_size = 500;
+  basis.draft_config = &head;
+  for (size_t i = 0; i < COUNT_OF(HEADS); i++) {
+    head.draft_head = HEADS[i];
+    check_allocations(basis);
+  }
 }
 
 static void the_fullest_rank_sizes_the_cache(void **state) {

@@ -430,6 +430,8 @@ static void add_drafts(struct simulation *simulation) {
   struct draft_limits drafts = {.has_model = traffic_one_in(traffic, 2)};
   drafts.per_round = traffic_between(traffic, 1, MAX_DRAFTS);
   drafts.per_step = traffic_between(traffic, 1, 64);
+  if (drafts.has_model && traffic_one_in(traffic, 3))
+    drafts.block_tokens = drafts.per_round + traffic_between(traffic, 0, 1);
   step_limits_add_drafts(&simulation->limits, drafts);
   simulation->miss_odds = 1 << traffic_between(traffic, 0, 6);
 }

@@ -190,13 +190,17 @@ static uint64_t *draft_cell_at(struct toy_rank *rank, const struct slot *slot, i
   return rank->draft_cells + (cell_at(rank, slot, position) - rank->cells);
 }
 
-// A draft model reads the backlog and the round's last token, and must then have read them all.
+// A draft model reads the backlog and the round's last token, and must then have read them all. A
+// block drafter has read none of its drafts.
 static void read_as_draft_model(struct toy_rank *rank, const struct slot *slot,
-                                struct step_round round, int position) {
+                                struct step_round round, const struct draft_state *state) {
+  int position = state->position,
+      unread_count = 1 + (rank->limits.drafts.block_tokens ? state->accepted_count : 0);
   for (int at = round.backlog_position; at < round.backlog_position + round.backlog_count; at++)
     *draft_cell_at(rank, slot, at) = *cell_at(rank, slot, at);
   if (!round.drafts || position >= round.end) return;
-  *draft_cell_at(rank, slot, position - 1) = *cell_at(rank, slot, position - 1);
+  for (int at = position - unread_count; at < position; at++)
+    *draft_cell_at(rank, slot, at) = *cell_at(rank, slot, at);
   for (int at = 0; at < position; at++)
     ASSERT(*draft_cell_at(rank, slot, at) == *cell_at(rank, slot, at));
 }
@@ -206,7 +210,7 @@ static void draft(struct toy_rank *rank, const struct step_plan *plan, struct st
   struct slot *slot = slot_at(rank, index);
   struct draft_state *state = &rank->states[index];
   bool has_model = rank->limits.drafts.has_model;
-  if (has_model) read_as_draft_model(rank, slot, round, state->position);
+  if (has_model) read_as_draft_model(rank, slot, round, state);
   uint64_t context = read_context(rank, slot, state->position);
   int32_t id = slot->sampled_id;
   int end = round.drafts ? MIN(state->position + plan->draft_count, round.end - 1) : 0;
@@ -218,6 +222,10 @@ static void draft(struct toy_rank *rank, const struct step_plan *plan, struct st
     if (id == NO_TOKEN) break;
     state->drafts[state->draft_count++] = id;
   }
+  // A block needs pages for all its tokens, and leaves nothing of use in them.
+  int block_end =
+      round.drafts ? MIN(state->position + rank->limits.drafts.block_tokens, round.end) : 0;
+  for (int at = state->position; at < block_end; at++) *draft_cell_at(rank, slot, at) = 0;
 }
 
 static bool needs_all_logits(struct toy_rank *rank, const struct step_plan *plan) {
@@ -267,6 +275,8 @@ void toy_rank_launch(struct toy_rank *rank, const struct step_plan *plan) {
   ASSERT((int)plan->pages.count <= limits->page_count);
   int depth = MAX(plan->width - 1, limits->drafts.has_model ? plan->draft_count : 0);
   ASSERT((int)plan->rounds.count * depth <= limits->drafts.per_step);
+  ASSERT(!plan->draft_count || (int)plan->rounds.count * limits->drafts.block_tokens <=
+                                   DRAFT_PASS_FACTOR * limits->drafts.per_step);
   ASSERT(MAX(plan->width - 1, plan->draft_count) <= limits->drafts.per_round);
   admit(rank, plan);
   write_rows(rank, plan);

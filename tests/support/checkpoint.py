@@ -48,9 +48,9 @@ def make_tokenizer():
     return tokenizer
 
 
-def _random_weights(config):
+def random_weights(config, seed=0):
     """Scaled so that attention is peaked, and so that every tensor matters to the logits."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     hidden, ffn, vocab = config["hidden_size"], config["intermediate_size"], config["vocab_size"]
     head_size = config.get("head_dim") or hidden // config["num_attention_heads"]
     queries = config["num_attention_heads"] * head_size
@@ -113,7 +113,7 @@ def _save_weights(folder, weights, dtype, file_count):
 def write_checkpoint(folder, edit=None, file_count=1, generation_config=None, **changes):
     """Random weights for CONFIG with `changes`. `edit` may alter them before they are saved."""
     config = CONFIG | changes
-    weights = _random_weights(config)
+    weights = random_weights(config)
     if edit:
         edit(weights)
     folder.mkdir(exist_ok=True)

@@ -6,7 +6,16 @@ import struct
 import numpy as np
 
 STORED_AS = {"bfloat16": "BF16", "float16": "F16", "float32": "F32"}
-NUMPY_TYPES = {"F16": "<f2", "F32": "<f4", "I32": "<u4", "I8": "u1", "U8": "u1", "F8_E4M3": "u1"}
+NUMPY_TYPES = {
+    "F16": "<f2",
+    "F32": "<f4",
+    "I32": "<u4",
+    "I8": "u1",
+    "U8": "u1",
+    "F8_E4M3": "u1",
+    "I64": "<i8",
+    "BOOL": "?",
+}
 
 
 def round_to_bf16(array):

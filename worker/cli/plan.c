@@ -65,7 +65,8 @@ static bool read_model(struct memory_plan *plan, struct error *error) {
                                          .precision = precision_of(&device),
                                          .captures_graphs = !options->no_graph,
                                          .program_bytes = cpu_resident_bytes()};
-  return sizing_step_limits(options, &plan->config, kind, &plan->basis.limits, error);
+  return sizing_step_limits(options, &plan->config, &plan->drafter, kind, &plan->basis.limits,
+                            error);
 }
 
 static void limit_memory(struct memory_plan *plan, uint64_t free_bytes, uint64_t card_bytes) {

@@ -5,14 +5,16 @@
 #include "worker/model/checkpoint.h"
 #include "worker/step/step.h"
 
-// A draft model. All zero where there is none.
+// A draft model or head. All zero where there is none.
 struct drafter {
   char *folder;
   struct model_config *config;
   struct checkpoint *checkpoint;
 };
 
-struct draft_limits drafter_limits(const struct group_options *options);
+// Once its config has been read.
+struct draft_limits drafter_limits(const struct drafter *drafter,
+                                   const struct group_options *options);
 
 // Each of these does nothing unless the options name a draft model. In order, they fetch its config
 // and perhaps its weights, check it against the `target`, and open its checkpoint. The first also

@@ -34,9 +34,9 @@ static bool find_reload_root(struct group *group, struct error *error) {
 static bool load_rank(struct group *group, struct error *error) {
   struct team *team = &group->team;
   const struct group_options *options = &team->options;
-  bool has_device =
-      sizing_step_limits(options, &group->config, team->device_kind, &group->limits, error) &&
-      team_open_device(team, checkpoint_dtype(group->checkpoint), error);
+  bool has_device = sizing_step_limits(options, &group->config, &group->drafter, team->device_kind,
+                                       &group->limits, error) &&
+                    team_open_device(team, checkpoint_dtype(group->checkpoint), error);
   group->has_graphs = has_device && team->device->capture && !options->no_graph;
   struct rank_options rank = {
       .config = &group->config,

@@ -1,7 +1,6 @@
 #include "worker/group/sizing.h"
 
 #include "worker/base/log.h"
-#include "worker/group/drafter.h"
 
 enum {
   CUDA_PREFILL_TOKENS = 4096,
@@ -17,7 +16,8 @@ static int wanted_context(const struct group_options *options, const struct mode
 }
 
 bool sizing_step_limits(const struct group_options *options, const struct model_config *config,
-                        enum device_kind kind, struct step_limits *limits, struct error *error) {
+                        const struct drafter *drafter, enum device_kind kind,
+                        struct step_limits *limits, struct error *error) {
   if (options->max_context > config->max_context)
     return error_input(error, "--max-context %d is beyond the model's %d", options->max_context,
                        config->max_context);
@@ -27,7 +27,7 @@ bool sizing_step_limits(const struct group_options *options, const struct model_
   int prefill_tokens = kind == DEVICE_CUDA ? CUDA_PREFILL_TOKENS : CPU_PREFILL_TOKENS;
   *limits = step_limits_for(options->max_batch, wanted_context(options, config),
                             options->prefill_tokens ? options->prefill_tokens : prefill_tokens);
-  step_limits_add_drafts(limits, drafter_limits(options));
+  step_limits_add_drafts(limits, drafter_limits(drafter, options));
   return true;
 }
 

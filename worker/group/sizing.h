@@ -2,12 +2,11 @@
 #pragma once
 
 #include "kernels/device.h"
-#include "worker/group/options.h"
-#include "worker/model/config.h"
-#include "worker/step/step.h"
+#include "worker/group/drafter.h"
 
 bool sizing_step_limits(const struct group_options *options, const struct model_config *config,
-                        enum device_kind kind, struct step_limits *limits, struct error *error);
+                        const struct drafter *drafter, enum device_kind kind,
+                        struct step_limits *limits, struct error *error);
 
 struct capacity {
   int page_count, max_context;

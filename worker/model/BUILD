@@ -3,6 +3,7 @@ PUBLIC_HEADERS = [
     "adapter_config.h",
     "checkpoint.h",
     "config.h",
+    "draft_config.h",
     "fingerprint.h",
     "generation.h",
     "layout.h",

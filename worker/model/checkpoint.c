@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "worker/model/draft_tensors.h"
 #include "worker/model/random_weights.h"
 #include "worker/model/stored.h"
 
@@ -22,6 +23,7 @@ struct checkpoint *checkpoint_open(const char *folder, struct model_config *conf
     return NULL;
   }
   config->tied_embeddings = checkpoint->config.tied_embeddings;
+  config->draft_head = checkpoint->config.draft_head;
   return checkpoint;
 }
 
@@ -199,4 +201,17 @@ bool checkpoint_kv_scales(const struct checkpoint *checkpoint, int layer, float 
       return error_input(error, "tensor %s must be finite and above zero", tensor->name);
   }
   return true;
+}
+
+bool checkpoint_draft_ids(const struct checkpoint *checkpoint, int32_t *ids, struct error *error) {
+  for (int i = 0; i < checkpoint->config.vocab_size; i++) ids[i] = i;
+  return !checkpoint->stored.layers ||
+         draft_tensors_read_ids(&checkpoint->stored, &checkpoint->config, ids, error);
+}
+
+bool checkpoint_feature_norm(const struct checkpoint *checkpoint, int feature, float *values,
+                             struct error *error) {
+  for (int i = 0; i < checkpoint->config.hidden_size; i++) values[i] = 1;
+  return !checkpoint->stored.layers ||
+         draft_tensors_read_norm(&checkpoint->stored, &checkpoint->config, feature, values, error);
 }

@@ -9,7 +9,7 @@ enum weight_role {
   WEIGHT_EMBEDDING,
   WEIGHT_FINAL_NORM,
   WEIGHT_HEAD,
-  // Each layer has its own of the rest.
+  // Each layer has its own of these, down to the experts'.
   WEIGHT_ATTENTION_NORM,
   WEIGHT_QUERY,
   WEIGHT_KEY,
@@ -33,10 +33,15 @@ enum weight_role {
   WEIGHT_SHARED_GATE,
   WEIGHT_SHARED_UP,
   WEIGHT_SHARED_DOWN,
-  // Each expert has its own of the rest.
+  // Each expert has its own of these three.
   WEIGHT_EXPERT_GATE,
   WEIGHT_EXPERT_UP,
   WEIGHT_EXPERT_DOWN,
+  // A draft head has at most one of each.
+  WEIGHT_FEATURES,
+  WEIGHT_FEATURE_NORM,
+  WEIGHT_MARKOV_TABLE,
+  WEIGHT_MARKOV_HEAD,
   WEIGHT_ROLE_COUNT,
 };
 
@@ -56,7 +61,7 @@ struct checkpoint;
 
 // Opens the safetensors files in `folder`, and checks that they hold exactly the tensors that
 // `config` calls for, in the right shapes. A stored head that differs from the embedding unties
-// the two in `config`. Returns NULL on error.
+// the two in `config`, and a draft head's tensors tell what it borrows. Returns NULL on error.
 struct checkpoint *checkpoint_open(const char *folder, struct model_config *config,
                                    struct error *error);
 
@@ -87,6 +92,12 @@ bool checkpoint_may_transpose(const struct checkpoint *checkpoint, enum weight_r
 // What the FP8 cache divides a layer's keys and values by: 1 where the checkpoint does not say.
 bool checkpoint_kv_scales(const struct checkpoint *checkpoint, int layer, float scales[2],
                           struct error *error);
+
+// For a draft head with a vocabulary of its own: the target's id for each of its ids.
+bool checkpoint_draft_ids(const struct checkpoint *checkpoint, int32_t *ids, struct error *error);
+// For one that norms each feature: the weights of that norm.
+bool checkpoint_feature_norm(const struct checkpoint *checkpoint, int feature, float *values,
+                             struct error *error);
 
 // Reads a slice of a quantised weight, not empty, in format_from its first column. Free `codes`
 // after an error too. Thread-safe.

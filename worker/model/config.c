@@ -100,7 +100,7 @@ static enum dtype read_dtype(struct settings file, struct settings text) {
 }
 
 // The family comes first, since no other remedy helps a model that is not of one of ours.
-static void read_model(struct settings file, const char *folder, struct model_config *config) {
+void model_config_read(struct settings file, const char *folder, struct model_config *config) {
   struct settings text;
   const struct family *family = family_read(file, &text);
   config->is_nested = text.object != file.object;
@@ -135,7 +135,7 @@ bool model_config_load(const char *folder, struct model_config *config, struct e
   struct settings file = {.fault = error};
 
   if (!settings_open(folder, CONFIG_FILE, &file)) return false;
-  read_model(file, folder, config);
+  model_config_read(file, folder, config);
   if (!settings_close(folder, CONFIG_FILE, file)) return false;
 
   return quantization_load(folder, config, error) &&

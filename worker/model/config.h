@@ -42,6 +42,28 @@ struct mixture {
   bool renormalises, uses_sigmoid;
 };
 
+enum { DRAFT_HEAD_MAX_FEATURES = 8 };
+
+enum draft_head_kind { DRAFT_HEAD_NONE, DRAFT_HEAD_EAGLE, DRAFT_HEAD_BLOCK };
+
+// What sets apart a drafter that reads its target's hidden states: EAGLE-3, or the block drafters
+// DFlash and DSpark. Its vocab_size is that of its drafts. All zero in a whole model.
+struct draft_head {
+  enum draft_head_kind kind;
+  int feature_count;
+  int feature_layers[DRAFT_HEAD_MAX_FEATURES]; // The target's, whose inputs it reads.
+  int target_vocab_size;
+  // From the target, as is usual for such a config. Where there are weights, they decide.
+  bool borrows_embedding, borrows_lm_head;
+
+  bool norms_each_feature, norms_residual, norms_output; // EAGLE's.
+
+  int block_size, mask_id;
+  int first_draft_row;    // 0 if a block's rows each predict the next position, and 1 if their own.
+  bool has_causal_window; // In a layer with a window, no row of a block sees a later one.
+  int markov_rank;        // Of the bias that a draft gets from the token before it. 0 for none.
+};
+
 struct model_config {
   int layer_count, hidden_size, vocab_size;
   int ffn_size; // Of the dense layers; 0 if there are none.
@@ -55,6 +77,7 @@ struct model_config {
   bool is_nested;             // The text model of a multimodal checkpoint.
   enum ffn_naming ffn_naming;
   struct mixture mixture;
+  struct draft_head draft_head;
   bool qkv_bias, out_bias, ffn_bias;
   bool qk_norm; // An RMS norm over each query and key head, before RoPE.
 
@@ -88,6 +111,9 @@ struct model_config {
 // Reads the files in `folder`. A setting that would change the result and is not implemented is
 // refused by name.
 bool model_config_load(const char *folder, struct model_config *config, struct error *error);
+
+// The part of that which comes from config.json, or from a section like it, into a zeroed config.
+void model_config_read(struct settings file, const char *folder, struct model_config *config);
 
 // Chooses between LongRoPE's tables, for all requests, by the context that the user asks for. With
 // 0, or one that the first table suits, max_context falls to that table's.

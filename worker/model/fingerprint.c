@@ -20,6 +20,20 @@ static uint64_t hash_integers(uint64_t hash, const int *values, size_t count) {
   return hash;
 }
 
+static uint64_t hash_draft_head(uint64_t hash, const struct draft_head *head) {
+  int traits[] = {head->kind,
+                  head->norms_each_feature,
+                  head->norms_residual,
+                  head->norms_output,
+                  head->block_size,
+                  head->mask_id,
+                  head->first_draft_row,
+                  head->has_causal_window,
+                  head->markov_rank};
+  hash = hash_integers(hash, traits, COUNT_OF(traits));
+  return hash_integers(hash, head->feature_layers, (size_t)head->feature_count);
+}
+
 uint64_t fingerprint_config(const struct model_config *config) {
   const struct mixture *m = &config->mixture;
   const struct model_config *c = config;
@@ -33,6 +47,7 @@ uint64_t fingerprint_config(const struct model_config *config) {
   uint64_t hash = hash_integers(0, sizes, COUNT_OF(sizes));
   hash = hash_integers(hash, mixture, COUNT_OF(mixture));
   hash = hash_integers(hash, attention, COUNT_OF(attention));
+  if (c->draft_head.kind) hash = hash_draft_head(hash, &c->draft_head);
   for (int i = 0; i < c->layer_count; i++) {
     int layer[] = {c->windows[i], c->chunks[i], c->lacks_rope[i], m->in_layer[i]};
     hash = hash_integers(hash, layer, COUNT_OF(layer));

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "worker/base/numbers.h"
+#include "worker/model/draft_tensors.h"
 #include "worker/model/layout.h"
 #include "worker/model/safetensors.h"
 
@@ -15,6 +16,10 @@ static const char *const PATHS[MODULE_COUNT] = {
     [MODULE_EMBEDDING] = "embed_tokens",
     [MODULE_FINAL_NORM] = "norm",
     [MODULE_HEAD] = "lm_head",
+    [MODULE_FEATURES] = "fc",
+    [MODULE_FEATURE_NORM] = "hidden_norm",
+    [MODULE_MARKOV_TABLE] = "markov_head.markov_w1",
+    [MODULE_MARKOV_HEAD] = "markov_head.markov_w2",
     [MODULE_ATTENTION_NORM] = "input_layernorm",
     [MODULE_QUERY] = "self_attn.q_proj",
     [MODULE_KEY] = "self_attn.k_proj",
@@ -93,6 +98,10 @@ static const struct {
     [WEIGHT_EXPERT_GATE] = {MODULE_EXPERT_GATE, MODULE_EXPERT_GATE, PARAMETER_WEIGHT},
     [WEIGHT_EXPERT_UP] = {MODULE_EXPERT_UP, MODULE_EXPERT_UP, PARAMETER_WEIGHT},
     [WEIGHT_EXPERT_DOWN] = {MODULE_EXPERT_DOWN, MODULE_EXPERT_DOWN, PARAMETER_WEIGHT},
+    [WEIGHT_FEATURES] = {MODULE_FEATURES, MODULE_FEATURES, PARAMETER_WEIGHT},
+    [WEIGHT_FEATURE_NORM] = {MODULE_FEATURE_NORM, MODULE_FEATURE_NORM, PARAMETER_WEIGHT},
+    [WEIGHT_MARKOV_TABLE] = {MODULE_MARKOV_TABLE, MODULE_MARKOV_TABLE, PARAMETER_WEIGHT},
+    [WEIGHT_MARKOV_HEAD] = {MODULE_MARKOV_HEAD, MODULE_MARKOV_HEAD, PARAMETER_WEIGHT},
 };
 
 // What torch.compile, DDP, activation checkpointing and FSDP put into a path, at any depth.
@@ -202,6 +211,8 @@ struct tensor_name module_parse_name(const struct model_config *config, const ch
   if (strlen(name) >= sizeof parsed.path) return unknown;
   unwrap(parsed.path, name);
   if (fnmatch("*.rotary_emb.inv_freq", parsed.path, 0) == 0) return unused;
+  if (config->draft_head.kind && !draft_tensors_rename(config, parsed.path, sizeof parsed.path))
+    return unused;
 
   const char *rest = parsed.path;
   bool in_model =
@@ -236,6 +247,9 @@ char *module_tensor_name(const struct model_config *config, enum weight_role rol
   const char *suffix = SUFFIXES[HOMES[role].parameter], *mark = strchr(path, '#');
   const char *nest =
       config->is_nested && config->ffn_naming == NAMING_LLAMA4 ? "language_model." : "";
+  if (config->draft_head.kind)
+    return module_is_per_layer(module) ? string_format(LAYERS "%d.%s.%s", layer, path, suffix)
+                                       : string_format("%s.%s", path, suffix);
   if (mark)
     return string_format("%smodel." LAYERS "%d.%.*s%d%s.%s", nest, layer, (int)(mark - path), path,
                          expert, mark + 1, suffix);

@@ -8,6 +8,10 @@ enum module {
   MODULE_EMBEDDING,
   MODULE_FINAL_NORM,
   MODULE_HEAD,
+  MODULE_FEATURES,
+  MODULE_FEATURE_NORM,
+  MODULE_MARKOV_TABLE,
+  MODULE_MARKOV_HEAD,
   // Each layer has its own of the rest.
   MODULE_ATTENTION_NORM,
   MODULE_QUERY,
@@ -71,7 +75,7 @@ bool module_check_shape(const struct stored_tensor *tensor, struct weight_shape 
 
 enum name_kind {
   NAME_UNKNOWN,
-  NAME_UNUSED, // What transformers recomputes, or a tower beside the text model.
+  NAME_UNUSED, // What transformers recomputes, a tower beside the text model, or a head's extras.
   NAME_OF_MODULE,
 };
 

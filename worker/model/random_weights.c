@@ -17,6 +17,7 @@ static struct distribution distribution_of(enum weight_role role, struct weight_
   case WEIGHT_FINAL_NORM:
   case WEIGHT_ATTENTION_NORM:
   case WEIGHT_FFN_NORM:
+  case WEIGHT_FEATURE_NORM:
   case WEIGHT_QUERY_NORM:
   case WEIGHT_KEY_NORM: return (struct distribution){1, 0.05F};
   // Random attention is close to an average over the context. At full strength it makes all

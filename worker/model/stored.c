@@ -71,8 +71,9 @@ static bool adopt_tensor(struct stored *stored, const struct model_config *confi
                        "in %s",
                        tensor->name, CONFIG_FILE);
   // A tied model may store its head all the same.
+  bool is_tied_head = name.module == MODULE_HEAD && config->tied_embeddings;
   struct weight_shape shape =
-      module_shape(config, name.module == MODULE_HEAD ? MODULE_EMBEDDING : name.module, parameter);
+      module_shape(config, is_tied_head ? MODULE_EMBEDDING : name.module, parameter);
   // AutoGPTQ gave every matrix a bias, of zeros.
   if (!shape.dimension_count && parameter == PARAMETER_BIAS && dialect == DIALECT_GPTQ) return true;
   if (!shape.dimension_count) return refuse_extra(tensor, error);
@@ -135,6 +136,19 @@ static bool tie_embeddings(struct stored *stored, struct model_config *config,
   return true;
 }
 
+static bool lacks(const struct stored *stored, enum module which) {
+  const struct stored_module *module = stored_module_of(stored, which, 0, 0);
+  return !module->parameters[PARAMETER_WEIGHT] && !module->quantised.parts[PART_CODES];
+}
+
+// A draft head borrows what it lacks from its target.
+static void find_borrowed(const struct stored *stored, struct model_config *config) {
+  struct draft_head *head = &config->draft_head;
+  head->borrows_embedding = head->kind && lacks(stored, MODULE_EMBEDDING);
+  head->borrows_lm_head = head->kind == DRAFT_HEAD_BLOCK && lacks(stored, MODULE_HEAD) &&
+                          config->vocab_size == head->target_vocab_size;
+}
+
 static bool check_module(const struct stored_module *module, enum module which,
                          const struct model_config *config, struct error *error) {
   const struct stored_tensor *any = NULL, *weight = module->parameters[PARAMETER_WEIGHT];
@@ -144,7 +158,7 @@ static bool check_module(const struct stored_module *module, enum module which,
   struct weight_shape shape = module_shape(config, which, PARAMETER_WEIGHT);
   if (shape.dimension_count != 2 || config->quantization.format.kind == FORMAT_PLAIN)
     return refuse_extra(any, error);
-  if (which == MODULE_EMBEDDING)
+  if (which == MODULE_EMBEDDING || which == MODULE_MARKOV_TABLE)
     return error_input(error, "tensor %s: a quantised embedding is not supported", any->name);
   if (weight)
     return error_input(error, "tensor %s is there, but %s is not quantised", any->name,
@@ -198,8 +212,9 @@ static bool check_quantised(struct stored *stored, const struct model_config *co
 static bool refuse_missing(const struct model_config *config, enum weight_role role, int layer,
                            int expert, struct error *error) {
   char *name = module_tensor_name(config, role, layer, expert);
+  bool could_be_tied = role == WEIGHT_HEAD && !config->draft_head.kind;
   error_input(error, "tensor %s is missing, and %s %s", name, CONFIG_FILE,
-              role == WEIGHT_HEAD ? "does not set tie_word_embeddings" : "calls for it");
+              could_be_tied ? "does not set tie_word_embeddings" : "calls for it");
   free(name);
   return false;
 }
@@ -238,14 +253,16 @@ bool stored_open(const char *folder, struct model_config *config, struct stored 
     if (config->mixture.in_layer[i])
       stored->layers[i].experts =
           memory_zeroed((size_t)config->mixture.expert_count, sizeof *stored->layers[i].experts);
+  config->draft_head.borrows_embedding = config->draft_head.borrows_lm_head = false;
   struct layout layout;
   bool ok = layout_read(folder, &layout, error) &&
             open_files(stored, config, folder, &layout, error) &&
-            tie_embeddings(stored, config, error) &&
-            ((check_quantised(stored, config, error) && survey_tensors(stored, config, error)) ||
-             error_prefix(error, "%s", folder));
+            tie_embeddings(stored, config, error);
   layout_free(&layout);
-  return ok;
+  if (!ok) return false;
+  find_borrowed(stored, config);
+  return (check_quantised(stored, config, error) && survey_tensors(stored, config, error)) ||
+         error_prefix(error, "%s", folder);
 }
 
 void stored_close(struct stored *stored) {

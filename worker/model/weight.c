@@ -20,15 +20,20 @@ struct weight_shape weight_shape(const struct model_config *config, enum weight_
   int kv = config->kv_head_count * config->head_size;
   const struct mixture *mixture = &config->mixture;
   bool has_experts = mixture->expert_count > 0, has_shared = mixture->has_shared_expert;
+  const struct draft_head *head = &config->draft_head;
+  bool is_head = head->kind != DRAFT_HEAD_NONE, has_markov = head->markov_rank > 0;
+  bool has_lm_head = !config->tied_embeddings && !head->borrows_lm_head;
+  int input_ids = is_head ? head->target_vocab_size : config->vocab_size;
+  int attention_inputs = head->kind == DRAFT_HEAD_EAGLE ? 2 * hidden : hidden;
   switch (role) {
-  case WEIGHT_EMBEDDING: return matrix(config->vocab_size, hidden);
-  case WEIGHT_HEAD: return only_if(!config->tied_embeddings, matrix(config->vocab_size, hidden));
+  case WEIGHT_EMBEDDING: return only_if(!head->borrows_embedding, matrix(input_ids, hidden));
+  case WEIGHT_HEAD: return only_if(has_lm_head, matrix(config->vocab_size, hidden));
   case WEIGHT_FINAL_NORM:
   case WEIGHT_ATTENTION_NORM:
   case WEIGHT_FFN_NORM: return vector(hidden);
-  case WEIGHT_QUERY: return matrix(query, hidden);
+  case WEIGHT_QUERY: return matrix(query, attention_inputs);
   case WEIGHT_KEY:
-  case WEIGHT_VALUE: return matrix(kv, hidden);
+  case WEIGHT_VALUE: return matrix(kv, attention_inputs);
   case WEIGHT_OUT: return matrix(hidden, query);
   case WEIGHT_QUERY_BIAS: return only_if(config->qkv_bias, vector(query));
   case WEIGHT_KEY_BIAS:
@@ -49,6 +54,11 @@ struct weight_shape weight_shape(const struct model_config *config, enum weight_
   case WEIGHT_EXPERT_GATE:
   case WEIGHT_EXPERT_UP: return only_if(has_experts, matrix(mixture->ffn_size, hidden));
   case WEIGHT_EXPERT_DOWN: return only_if(has_experts, matrix(hidden, mixture->ffn_size));
+  case WEIGHT_FEATURES: return only_if(is_head, matrix(hidden, head->feature_count * hidden));
+  case WEIGHT_FEATURE_NORM: return only_if(is_head, vector(hidden));
+  case WEIGHT_MARKOV_TABLE: return only_if(has_markov, matrix(input_ids, head->markov_rank));
+  case WEIGHT_MARKOV_HEAD:
+    return only_if(has_markov, matrix(config->vocab_size, head->markov_rank));
   case WEIGHT_ROLE_COUNT: break;
   }
   return (struct weight_shape){0};

@@ -9,17 +9,23 @@ struct weight_shape {
 };
 
 static inline bool weight_is_per_layer(enum weight_role role) {
-  return role >= WEIGHT_ATTENTION_NORM;
+  return role >= WEIGHT_ATTENTION_NORM && role <= WEIGHT_EXPERT_DOWN;
 }
 
 static inline bool weight_is_per_expert(enum weight_role role) {
-  return role >= WEIGHT_EXPERT_GATE;
+  return role >= WEIGHT_EXPERT_GATE && role <= WEIGHT_EXPERT_DOWN;
 }
 
-// A matrix within the layers, other than a router.
+// A matrix within the layers, other than a router; or that of a draft head's features.
 static inline bool weight_is_projection(enum weight_role role) {
   return (role >= WEIGHT_QUERY && role <= WEIGHT_OUT) ||
-         (role >= WEIGHT_GATE && role <= WEIGHT_DOWN) || role >= WEIGHT_SHARED_GATE;
+         (role >= WEIGHT_GATE && role <= WEIGHT_DOWN) ||
+         (role >= WEIGHT_SHARED_GATE && role <= WEIGHT_FEATURES);
+}
+
+// A matrix whose rows are looked up by id.
+static inline bool weight_is_table(enum weight_role role) {
+  return role == WEIGHT_EMBEDDING || role == WEIGHT_MARKOV_TABLE;
 }
 
 struct weight_shape weight_shape(const struct model_config *config, enum weight_role role);

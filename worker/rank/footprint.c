@@ -66,7 +66,7 @@ static void add_drafter(const struct footprint_basis *basis, const struct shard 
   struct speculator *speculator =
       speculator_create(&counter, &basis->limits, basis->draft_config, shard);
   footprint->drafter_bytes = counter.bytes;
-  footprint->drafter_page_bytes = SPECULATOR_PAGE_BYTES;
+  footprint->drafter_page_bytes = speculator->page_bytes;
   if (speculator->model) {
     const struct forward *f = &speculator->model->forward;
     footprint->drafter_bytes += weights_sizes(&f->config, &f->shard, basis->precision).bytes;

@@ -1,5 +1,7 @@
 #include "worker/rank/forward.h"
 
+#include "worker/rank/feature_tap.h"
+
 static void project(const struct forward *f, const struct linear *linear, const void *in,
                     int token_count, enum projection_finish finish, void *out) {
   struct projection op = {.in = in,
@@ -62,7 +64,7 @@ static void embed(const struct forward *f, const struct batch *batch) {
   f->device->kernels->embed(f->device, batch, &op);
 }
 
-static void attend(const struct forward *f, const struct batch *batch, int layer) {
+static void attend(const struct forward *f, const struct batch *batch, int layer, void *out) {
   const struct model_config *config = &f->config;
   int group_size = config->head_count / config->kv_head_count;
   bool rotates = !config->lacks_rope[layer];
@@ -79,12 +81,15 @@ static void attend(const struct forward *f, const struct batch *batch, int layer
                          .key_norm = f->weights.layers[layer].key_norm,
                          .norm_epsilon = config->norm_epsilon,
                          .kv_scales = f->weights.layers[layer].kv_scales,
-                         .out = f->attended,
+                         .out = out,
                          .chunk = config->chunks[layer],
                          .rotates_neighbours = config->rotates_neighbours,
                          .norms_rotated = rotates && config->norms_rotated,
                          .query_growth = config->query_growth,
-                         .query_growth_step = rotates ? 0 : config->query_growth_step};
+                         .query_growth_step = rotates ? 0 : config->query_growth_step,
+                         .hides_first_position = config->draft_head.kind == DRAFT_HEAD_EAGLE,
+                         .in_blocks = config->draft_head.kind == DRAFT_HEAD_BLOCK,
+                         .has_causal_window = config->draft_head.has_causal_window};
   f->device->kernels->attend(f->device, batch, &op);
 }
 
@@ -101,10 +106,13 @@ void forward_queue(const struct forward *f, const struct forward_step *step) {
 
   embed(f, batch);
   scale(f, f->hidden, device->activation_dtype, values, f->config.embedding_scale);
+  if (step->join) device->kernels->join_features(device, step->join, tokens);
   for (int i = 0; i < step->layer_count; i++) {
     const struct layer_weights *layer = &f->weights.layers[i];
-    project(f, &layer->qkv, f->hidden, tokens, PROJECT_STORE, f->qkv);
-    attend(f, batch, i);
+    if (f->feature_tap) feature_tap_queue(f->feature_tap, batch, f->hidden, i);
+    project(f, &layer->qkv, step->join ? step->join->out : f->hidden, tokens, PROJECT_STORE,
+            f->qkv);
+    attend(f, batch, i, f->attended);
     project(f, &layer->out, f->attended, tokens, as_partial, partial_sums);
     if (!alone) collective_reduce_into(collective, f->hidden, values);
 
@@ -133,4 +141,15 @@ void forward_queue(const struct forward *f, const struct forward_step *step) {
   project(f, &f->weights.head, last, batch->output_count, PROJECT_LOGITS, logits);
   scale(f, logits, DTYPE_F32, (size_t)batch->output_count * f->shard.vocab_width,
         f->config.logit_scale);
+}
+
+void forward_queue_context(const struct forward *f, const struct batch *batch,
+                           const void *features) {
+  embed(f, batch); // For its rotations.
+  for (int i = 0; i < f->config.layer_count; i++) {
+    struct linear qkv = f->weights.layers[i].qkv;
+    qkv.norm = f->weights.draft_head.feature_norm;
+    project(f, &qkv, features, batch->token_count, PROJECT_STORE, f->qkv);
+    attend(f, batch, i, NULL);
+  }
 }

@@ -12,6 +12,7 @@ struct forward {
   struct shard shard;
   struct weights weights;
   float *rope_frequencies;
+  const struct feature_tap *feature_tap; // If a draft head reads this model.
 
   void *hidden;                 // [token][hidden_size], the same on all ranks.
   void *qkv;                    // [token][heads + 2 * KV heads][head_size]
@@ -28,8 +29,9 @@ struct forward {
 struct forward_step {
   struct batch batch;
   bool gathers_logits;
-  bool selects_outputs; // False if output i is for token i.
-  int layer_count;      // All, but for a warm-up.
+  bool selects_outputs;            // False if output i is for token i.
+  int layer_count;                 // All, but for a warm-up.
+  const struct feature_join *join; // For an EAGLE head, what its layer reads.
 };
 
 static inline float *forward_own_logits(const struct forward *f, const struct batch *batch) {
@@ -38,3 +40,8 @@ static inline float *forward_own_logits(const struct forward *f, const struct ba
 
 // Queues a step's body, from token ids to this rank's logits.
 void forward_queue(const struct forward *forward, const struct forward_step *step);
+
+// For a block drafter: queues only what fills the KV cache, where all layers read the same
+// `features`, [token][hidden_size].
+void forward_queue_context(const struct forward *forward, const struct batch *batch,
+                           const void *features);

@@ -1,6 +1,7 @@
 #include "worker/rank/recipe.h"
 
 #include "kernels/formats/matrix.h"
+#include "worker/model/weight.h"
 
 enum { ALIGNMENT_BYTES = 256 };
 
@@ -74,7 +75,7 @@ static struct format choose_format(const struct layout *layout, enum weight_role
   if (format_is_quantised(given))
     return recipe->precision.widens ? (struct format){0} : format_from(given, first_column);
   bool packs = recipe->precision.packs && recipe->precision.weights == DTYPE_BF16 &&
-               role != WEIGHT_EMBEDDING && role != WEIGHT_ROUTER &&
+               !weight_is_table(role) && role != WEIGHT_ROUTER &&
                !(recipe->tried && recipe->tried->items[layout->blocks.count].overflows);
   return (struct format){.kind = packs ? FORMAT_PACKED : FORMAT_PLAIN};
 }
@@ -98,8 +99,8 @@ static const void *place_whole(struct layout *layout, bool present, enum weight_
 
 // A matrix that is split by its outputs.
 static struct matrix place_rows(struct layout *layout, struct stack stack) {
-  int hidden = layout->recipe.config->hidden_size;
-  return place_matrix(layout, stack, (struct range){0, hidden}, hidden);
+  int inputs = weight_shape(layout->recipe.config, stack.roles[0]).columns;
+  return place_matrix(layout, stack, (struct range){0, inputs}, inputs);
 }
 
 // A matrix that is split by its inputs.
@@ -185,6 +186,27 @@ static void place_layer(struct layout *layout, struct layer_weights *layer) {
   (config->mixture.in_layer[layout->layer] ? place_experts : place_dense)(layout, layer);
 }
 
+static void place_draft_head(struct layout *layout, struct weights *weights) {
+  const struct draft_head *config = &layout->recipe.config->draft_head;
+  struct draft_head_weights *head = &weights->draft_head;
+  int hidden = layout->recipe.config->hidden_size;
+  layout->layer = 0;
+  for (int i = 0; i < config->feature_count; i++)
+    head->features[i] =
+        place_columns(layout, WEIGHT_FEATURES, (struct range){i * hidden, hidden}, hidden);
+  head->feature_norm = place_whole(layout, true, WEIGHT_FEATURE_NORM, hidden);
+  if (config->kind == DRAFT_HEAD_EAGLE) {
+    head->embedding_norm = weights->layers[0].qkv.norm;
+    weights->layers[0].qkv.norm = NULL;
+  }
+  if (!config->markov_rank) return;
+  struct stack own_ids = single(WEIGHT_MARKOV_HEAD, layout->recipe.shard->vocab);
+  own_ids.padded_rows = layout->recipe.shard->vocab_width;
+  head->markov_head = place_rows(layout, own_ids);
+  head->markov_table =
+      place_rows(layout, single(WEIGHT_MARKOV_TABLE, (struct range){0, config->target_vocab_size}));
+}
+
 struct weights recipe_place(const struct recipe *recipe) {
   const struct model_config *config = recipe->config;
   const struct shard *shard = recipe->shard;
@@ -196,9 +218,10 @@ struct weights recipe_place(const struct recipe *recipe) {
       (uint64_t)shard->vocab_width * config->hidden_size * dtype_bytes(recipe->precision.weights);
 
   // Padded so that every rank's slice of a tied head lies within it.
-  struct stack table = single(WEIGHT_EMBEDDING, (struct range){0, config->vocab_size});
+  int id_count = weight_shape(config, WEIGHT_EMBEDDING).rows;
+  struct stack table = single(WEIGHT_EMBEDDING, (struct range){0, id_count});
   table.padded_rows = shard->rank_count * shard->vocab_width;
-  weights.embedding = place_rows(&layout, table);
+  if (!config->draft_head.borrows_embedding) weights.embedding = place_rows(&layout, table);
   uint64_t table_bytes = layout.bytes;
 
   weights.head.norm = place_whole(&layout, true, WEIGHT_FINAL_NORM, config->hidden_size);
@@ -206,13 +229,14 @@ struct weights recipe_place(const struct recipe *recipe) {
     weights.head.weight = (struct matrix){.values = address_of(&layout, shard->rank * head_bytes),
                                           .rows = shard->vocab_width,
                                           .columns = config->hidden_size};
-  } else {
+  } else if (!config->draft_head.borrows_lm_head) {
     struct stack head = single(WEIGHT_HEAD, shard->vocab);
     head.padded_rows = shard->vocab_width;
     weights.head.weight = place_rows(&layout, head);
   }
   for (; layout.layer < config->layer_count; layout.layer++)
     place_layer(&layout, &weights.layers[layout.layer]);
+  if (config->draft_head.kind) place_draft_head(&layout, &weights);
 
   weights.blocks = layout.blocks;
   weights.bytes = layout.bytes;

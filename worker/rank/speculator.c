@@ -9,22 +9,24 @@ struct speculator *speculator_create(struct allotter *allotter, const struct ste
                                      const struct model_config *config, const struct shard *shard) {
   int slots = limits->slot_count;
   struct speculation_header *header = allot(allotter, input_bytes(slots));
+  int feature_size = config && config->draft_head.kind ? config->hidden_size : 0;
   struct speculator *speculator = NEW(struct speculator, 1);
   *speculator = (struct speculator){
       .device = allotter->device,
       .slot_count = slots,
+      .page_bytes = PAGE_TOKENS * (sizeof(int32_t) + feature_size * allotter->value_bytes),
       .header = header,
       .newest = {.header = header,
                  .rounds = header ? (struct batch_round *)(header + 1) : NULL,
                  .states = allot_zeros(allotter, slots * sizeof(struct draft_state)),
-                 .first_spare_slot = slots}};
+                 .first_spare_slot = slots,
+                 .feature_size = feature_size}};
   for (int i = 0; i < STEPS_IN_FLIGHT; i++) {
     speculator->staging[i] = allot_pinned(allotter, input_bytes(slots));
     speculator->reports[i] = allot_pinned(allotter, slots * sizeof(struct draft_state));
   }
   if (config)
-    speculator->model =
-        draft_model_create(allotter, limits, config, shard, header ? &header->draft_model : NULL);
+    speculator->model = draft_model_create(allotter, limits, config, shard, &speculator->newest);
   return speculator;
 }
 
@@ -35,9 +37,12 @@ void speculator_free(struct speculator *speculator) {
 
 bool speculator_allocate_pages(struct speculator *speculator, int page_count, uint64_t page_bytes) {
   struct allotter allotter = allotter_of(speculator->device);
-  speculator->pages.page_ids = allot(&allotter, (size_t)page_count * SPECULATOR_PAGE_BYTES);
+  int cell_count = page_count * PAGE_TOKENS, feature_size = speculator->newest.feature_size;
+  speculator->pages.page_ids = allot(&allotter, cell_count * sizeof(int32_t));
+  if (feature_size)
+    speculator->pages.page_features = allot_activations(&allotter, cell_count, feature_size);
   if (speculator->model) {
-    uint64_t bytes = page_count * (page_bytes - SPECULATOR_PAGE_BYTES);
+    uint64_t bytes = page_count * (page_bytes - speculator->page_bytes);
     speculator->pages.draft_model = (struct batch_header){
         .kv_cache = allot(&allotter, bytes),
         .kv_layer_bytes = (int64_t)bytes / speculator->model->forward.config.layer_count};
@@ -81,7 +86,7 @@ void speculator_close(struct speculator *speculator, const struct step_plan *pla
   device->kernels->verify_drafts(device, &step->batch, op);
   if (op->round_count && op->draft_count) {
     if (speculator->model)
-      draft_model_queue(speculator->model, plan, step, op);
+      draft_model_queue(speculator->model, plan, step);
     else
       device->kernels->look_up_drafts(device, &step->batch, op);
   }

@@ -8,6 +8,7 @@
 struct speculator {
   struct device *device;
   int slot_count;
+  size_t page_bytes; // Of the ids, and any features, that it keeps in a KV page.
   struct speculation newest;
   struct speculation_header pages;                              // Zero until they are allotted.
   struct speculation_header *header, *staging[STEPS_IN_FLIGHT]; // On the device, and pinned.
@@ -21,10 +22,7 @@ struct speculator *speculator_create(struct allotter *allotter, const struct ste
                                      const struct model_config *config, const struct shard *shard);
 void speculator_free(struct speculator *speculator);
 
-// What a KV page takes beside any model's keys and values.
-enum { SPECULATOR_PAGE_BYTES = sizeof(int32_t[PAGE_TOKENS]) };
-
-// `page_bytes` includes those. False if the device has no room.
+// `page_bytes` is its own, with any draft model's keys and values. False if the device has no room.
 bool speculator_allocate_pages(struct speculator *speculator, int page_count, uint64_t page_bytes);
 
 // Queues what comes between the upload of `plan`, which has given `step`, and the step's body.

@@ -30,11 +30,20 @@ struct layer_weights {
   const float *kv_scales; // As in struct attention.
 };
 
+// What a draft head has beside a model's weights. All but the last is whole on every rank.
+struct draft_head_weights {
+  struct matrix features[DRAFT_HEAD_MAX_FEATURES]; // One for each layer that it reads.
+  const void *feature_norm;
+  const void *embedding_norm; // EAGLE's, whose layer has no norm over all its input.
+  struct matrix markov_table, markov_head;
+};
+
 struct weights {
   struct matrix embedding; // Whole on every rank, which spares a collective.
   struct layer_weights *layers;
   int layer_count;
   struct linear head; // Split by vocabulary.
+  struct draft_head_weights draft_head;
   const void *memory; // All of the above.
   uint64_t bytes;
   uint64_t streamed_bytes; // What every step reads: all but the embedding table and the experts.

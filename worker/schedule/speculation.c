@@ -22,7 +22,8 @@ static bool is_worth_drafting(const struct draft_limits *limits, const struct se
   float chances = 0;
   for (; running; running = TAILQ_NEXT(running, in_queue))
     if (has_round(running)) chances += powf(running->drafting.chance, (float)depth);
-  float fullness = (float)(round_count * depth) / (float)limits->per_step;
+  int cost = MAX(depth, CEIL_DIV(limits->block_tokens, DRAFT_PASS_FACTOR));
+  float fullness = (float)(round_count * cost) / (float)limits->per_step;
   return fullness <= 1 && chances / (float)round_count >= MAX(LEAST_CHANCE, fullness);
 }
 
@@ -46,7 +47,8 @@ void speculation_choose(const struct draft_limits *limits, struct sequence *runn
   bool looks_up = !limits->has_model && round_count <= limits->per_step;
   plan->draft_count = looks_up ? limits->per_round : depth;
 
-  int reach = plan->width - 1 + (limits->has_model ? plan->draft_count : 0);
+  int reach = plan->width - 1;
+  if (limits->has_model && plan->draft_count) reach += MAX(plan->draft_count, limits->block_tokens);
   for (struct sequence *each = running; each; each = TAILQ_NEXT(each, in_queue))
     if (has_round(each)) each->drafting.lookahead = each->drafting.unsettled_count + reach;
 }

@@ -22,6 +22,8 @@ struct step_limits step_limits_for(int slot_count, int max_context, int prefill_
 void step_limits_add_drafts(struct step_limits *limits, struct draft_limits drafts) {
   limits->drafts = drafts;
   limits->token_count += drafts.per_step;
+  if (drafts.has_model)
+    limits->token_count = MAX(limits->token_count, DRAFT_PASS_FACTOR * drafts.per_step);
   limits->output_count += drafts.per_step;
   // Any draft may start a page: those of each step in flight, and those that the newest makes.
   limits->page_count += (STEPS_IN_FLIGHT + 1) * drafts.per_step;

@@ -12,8 +12,12 @@ enum { STEPS_IN_FLIGHT = 2 };
 // All zero without speculation.
 struct draft_limits {
   int per_round, per_step;
-  bool has_model; // Or else drafts are n-grams.
+  bool has_model;   // Or else drafts are n-grams.
+  int block_tokens; // Of a round in a block drafter's one pass, however few drafts it gives.
 };
+
+// A draft model's pass has up to this many tokens for each draft that a step may have.
+enum { DRAFT_PASS_FACTOR = 4 };
 
 // The most that one plan holds. Ranks size their buffers by these.
 struct step_limits {
