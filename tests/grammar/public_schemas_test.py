@@ -48,10 +48,13 @@ def test_a_first_space_is_kept_where_the_decoder_would_strip_it():
         assert group.client.generate([1], structured_outputs={"regex": " a"}).text == " a"
 
 
+@pytest.mark.parametrize("speculate", size(["off", "itself"], ["off", "itself", "ngram"]))
 @pytest.mark.parametrize("tp", size([2], [1, 2, 3]))
-def test_the_story_model_writes_valid_json(tp, driver):
+def test_the_story_model_writes_valid_json(tp, speculate, driver):
     schemas, count = admitted_schemas(driver)[tp - 1 :: 3], size(16, 334)
-    with Group(public_data("stories260K"), tp=tp) as group:
+    model = public_data("stories260K")
+    with Group(model, tp=tp, speculate=model if speculate == "itself" else speculate) as group:
         ended = check_samples(group, schemas, count)
+        assert (group.client.status().accepted_tokens > 0) == (speculate != "off")
     print(f"\n{ended} of {count} samples on {tp} ranks end by themselves, and are valid")
     assert ended >= count / 3
