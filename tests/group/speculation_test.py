@@ -168,6 +168,12 @@ def test_right_drafts_save_steps_and_are_counted(model):
         assert (usage["drafted_tokens"], usage["accepted_tokens"]) == (12, 12)
 
 
+def test_a_draft_model_catches_up_under_the_least_prefill(model):
+    with Group(model, speculate=model, prefill_tokens=1) as group:
+        completion = group.client.run(endless(random_prompt(100), max_tokens=60))
+    assert completion.usage.accepted_tokens > 30
+
+
 def test_ngrams_copy_from_a_prompt_that_was_reused(tmp_path):
     script = list(range(40, 90))
     with Group(write_checkpoint(tmp_path, recite(script)), speculate="ngram") as group:

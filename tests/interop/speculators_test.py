@@ -24,7 +24,7 @@ TEMPERATURE = 6  # Noise that both models share has a random head be right more 
 TOLERANCE = 1e-4
 # The others part from the first where a page ends, and within one. The last is too long for a step.
 FIRST = random_prompt(40)
-PROMPTS = [FIRST, FIRST[:32] + random_prompt(3), FIRST[:20] + random_prompt(40), [7]]
+PROMPTS = [FIRST, FIRST[:32] + random_prompt(3), FIRST[:20] + random_prompt(70), [7]]
 WINDOW = {
     "use_sliding_window": True,
     "sliding_window": 11,

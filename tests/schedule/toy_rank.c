@@ -198,7 +198,7 @@ static void read_as_draft_model(struct toy_rank *rank, const struct slot *slot,
       unread_count = 1 + (rank->limits.drafts.block_tokens ? state->accepted_count : 0);
   for (int at = round.backlog_position; at < round.backlog_position + round.backlog_count; at++)
     *draft_cell_at(rank, slot, at) = *cell_at(rank, slot, at);
-  if (!round.drafts || position >= round.end) return;
+  if (!round.drafts) return;
   for (int at = position - unread_count; at < position; at++)
     *draft_cell_at(rank, slot, at) = *cell_at(rank, slot, at);
   for (int at = 0; at < position; at++)

@@ -98,9 +98,10 @@ void speculation_plan_round(const struct step_limits *limits, struct sequence *s
                              .end = sequence_last_position(sequence),
                              .first_stop = first_stop,
                              .drafts = plan->draft_count > 0};
+  // More than the rounds add in a step, so that the draft model catches up.
+  int backlog_room = limits->prefill_tokens + limits->drafts.per_step - backlog_count(plan);
   if (round.drafts && limits->drafts.has_model)
-    plan_backlog(sequence, sequence->planned, limits->prefill_tokens - backlog_count(plan), pool,
-                 &round);
+    plan_backlog(sequence, sequence->planned, backlog_room, pool, &round);
   array_push(&plan->rounds, round);
   sequence_plan_row(sequence, plan, 1, 1);
   widen_row(plan);
