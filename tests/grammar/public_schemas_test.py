@@ -9,8 +9,10 @@ from tests.support.grammars import (
     check_instance,
     check_samples,
     public_schemas,
+    report_samples,
     schema_request,
     size,
+    speculating,
 )
 from tests.support.program import Group, public_data
 
@@ -48,13 +50,12 @@ def test_a_first_space_is_kept_where_the_decoder_would_strip_it():
         assert group.client.generate([1], structured_outputs={"regex": " a"}).text == " a"
 
 
-@pytest.mark.parametrize("speculate", size(["off", "itself"], ["off", "itself", "ngram"]))
+@pytest.mark.parametrize("drafter", size([None, "itself"], [None, "itself", "ngram"]))
 @pytest.mark.parametrize("tp", size([2], [1, 2, 3]))
-def test_the_story_model_writes_valid_json(tp, speculate, driver):
+def test_the_story_model_writes_valid_json(tp, drafter, driver):
     schemas, count = admitted_schemas(driver)[tp - 1 :: 3], size(16, 334)
     model = public_data("stories260K")
-    with Group(model, tp=tp, speculate=model if speculate == "itself" else speculate) as group:
+    with Group(model, tp=tp, **speculating(model if drafter == "itself" else drafter)) as group:
         ended = check_samples(group, schemas, count)
-        assert (group.client.status().accepted_tokens > 0) == (speculate != "off")
-    print(f"\n{ended} of {count} samples on {tp} ranks end by themselves, and are valid")
+        report_samples(group, ended, count, drafter)
     assert ended >= count / 3

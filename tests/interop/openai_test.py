@@ -15,7 +15,14 @@ import pytest
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from tests.support.client import CALL_TIMEOUT_S
-from tests.support.grammars import admitted_schemas, byte_driver, check_samples, size
+from tests.support.grammars import (
+    admitted_schemas,
+    byte_driver,
+    check_samples,
+    report_samples,
+    size,
+    speculating,
+)
 from tests.support.program import Group
 from tests.support.web import http_group
 
@@ -230,12 +237,11 @@ for name, settings in models.items():
 
 
 @pytest.mark.skipif(size(True, False), reason="LOCKSTEP_FULL_GRAMMARS is not set")
-@pytest.mark.parametrize("speculate", ["off", "ngram"])
+@pytest.mark.parametrize("drafter", [None, "ngram"])
 @pytest.mark.parametrize("tp", [1, 2, 3])
-def test_samples_for_a_schema_are_valid(tp, speculate, real_model, tmp_path):
+def test_samples_for_a_schema_are_valid(tp, drafter, real_model, tmp_path):
     schemas, count = admitted_schemas(byte_driver(tmp_path))[tp - 1 :: 3], 334
-    with Group(real_model, tp=tp, max_context=512, speculate=speculate) as group:
+    with Group(real_model, tp=tp, max_context=512, **speculating(drafter)) as group:
         ended = check_samples(group, schemas, count)
-        assert (group.client.status().accepted_tokens > 0) == (speculate != "off")
-    print(f"\n{ended} of {count} samples on {tp} ranks end by themselves, and are valid")
+        report_samples(group, ended, count, drafter)
     assert ended >= count / 4

@@ -84,6 +84,18 @@ def check_samples(group, schemas, count):
     return ended
 
 
+def speculating(drafter):
+    """A group's options. In a full batch it would hardly draft."""
+    return {"speculate": drafter, "max_batch": 3} if drafter else {}
+
+
+def report_samples(group, ended, count, drafter):
+    accepted, tp = group.client.status().accepted_tokens, len(group.pids())
+    print(f"\n{ended} of {count} samples on {tp} ranks end by themselves, and are valid")
+    print(f"{accepted} drafts were accepted")
+    assert (accepted > 0) == bool(drafter)
+
+
 def admitted_schemas(driver):
     """Ours, and the public ones from real projects that are admitted."""
     schemas = [row["schema"] for row in public_schemas("bench")]
