@@ -19,6 +19,7 @@ filegroup(
     name = "device_headers",
     srcs = [
         "codes.h",
+        "drafts.h",
         "dtype.h",
         "error.h",
         "format.h",

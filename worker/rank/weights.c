@@ -97,7 +97,8 @@ bool weights_load(struct weights *weights, const struct model_config *config,
                           .shard = shard,
                           .precision = precision_of(device),
                           .checkpoint = checkpoint};
-  if (shard->rank == 0) log_quantization(&config->quantization, recipe.precision);
+  if (shard->rank == 0 && !config->only_drafts)
+    log_quantization(&config->quantization, recipe.precision);
   if (!place_on(device, recipe, weights, error)) return false;
   weights->loader = (struct loader){.device = device, .shows_progress = shard->rank == 0};
   if (!read_kv_scales(weights, checkpoint, device, error) ||
