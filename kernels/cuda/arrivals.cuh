@@ -105,13 +105,7 @@ struct arrivals {
 
   // Arrives once this thread's `copy_piece`s have.
   __device__ void arrive_with_pieces() {
-#ifdef VARIANT
-    asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(shared_address(&barrier))
-                 : "memory");
-    arrive();
-#else
     asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(&barrier))
                  : "memory");
-#endif
   }
 };

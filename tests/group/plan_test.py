@@ -10,6 +10,8 @@ from tests.support.program import Group, error_line, lockstep, public_data, resi
 
 GIB = 2**30
 
+UNPACKED = ["--gpu-memory", "80G", "--pack-weights", "off"]
+
 
 def plan(model, *arguments):
     result = lockstep("plan", "--model", model, "--json", *arguments)
@@ -43,10 +45,10 @@ def test_public_configs_are_planned():
 
 
 def test_a_model_that_does_not_fit_is_planned_with_the_tp_that_would(llama_70b):
-    alone = plan(llama_70b, "--gpu-memory", "80G")
+    alone = plan(llama_70b, *UNPACKED)
     assert (alone["fits"], alone["smallest_tp"], alone["kv_tokens_that_fit"]) == (False, 2, 0)
     assert alone["ranks"][0]["weight_bytes"] == 2 * 70_553_706_496
-    table = lockstep("plan", "--model", llama_70b, "--gpu-memory", "80G")
+    table = lockstep("plan", "--model", llama_70b, *UNPACKED)
     assert table.returncode == 0 and "131.42" in table.stdout
     assert "--tp 2 would fit" in table.stdout
     assert plan(llama_70b, "--gpu-memory", "2G")["smallest_tp"] is None
@@ -65,13 +67,13 @@ def test_no_more_of_a_card_is_taken_than_is_allowed(llama_70b):
     whole = plan(llama_70b, "--tp", 4, "--gpu-memory", "80G")
     part = plan(llama_70b, "--tp", 4, "--gpu-memory", "80G", "--gpu-memory-utilization", 0.6)
     assert 0.58 < part["ranks"][0]["total_bytes"] / whole["device_bytes"] <= 0.6
-    small = plan(llama_70b, "--tp", 4, "--gpu-memory", "80G", "--gpu-memory-utilization", 0.41)
+    small = plan(llama_70b, "--tp", 4, *UNPACKED, "--gpu-memory-utilization", 0.41)
     assert (small["fits"], small["smallest_tp"]) == (False, 5)
 
 
 def test_limits_change_the_plan(llama_70b):
     def limited(*limits):
-        return plan(llama_70b, "--tp", 2, "--gpu-memory", "80G", *limits)
+        return plan(llama_70b, "--tp", 2, *UNPACKED, *limits)
 
     default = limited()
     assert default["max_context"] == default["kv_tokens"] < 131072

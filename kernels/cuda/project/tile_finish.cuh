@@ -50,6 +50,7 @@ __device__ void send_parts(float (&sums)[EIGHTS][4], arrivals &sent, float4 *par
   if (threadIdx.x == 0)
     sent.expect((EIGHTS + split - 1 - blockIdx.x) / split * (split - 1) * CONSUMERS *
                 sizeof(float4));
+  synchronize_first_warps(TILE_BANDS);
   await_cluster();
   parts += blockIdx.x * CONSUMERS;
 #pragma unroll
