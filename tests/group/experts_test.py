@@ -151,6 +151,7 @@ def test_plan_and_bench_count_the_experts_that_are_read(tmp_path):
 )
 def test_real_mixtures_are_placed_on_gpus(name, smallest_tp, billions, active_billions):
     options = ["plan", "--model", public_data("configs") / name, "--gpu-memory", "80G"]
+    options += ["--pack-weights", "off"]
     alone = run_json(*options)
     assert (alone["smallest_tp"], alone["runs_on_device"]) == (smallest_tp, False)
     assert alone["ranks"][0]["weight_bytes"] / 2e9 == pytest.approx(billions, abs=1)

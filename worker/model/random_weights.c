@@ -19,7 +19,7 @@ static struct distribution distribution_of(enum weight_role role, struct weight_
   case WEIGHT_FFN_NORM:
   case WEIGHT_FEATURE_NORM:
   case WEIGHT_QUERY_NORM:
-  case WEIGHT_KEY_NORM: return (struct distribution){1, 0.05F};
+  case WEIGHT_KEY_NORM: return (struct distribution){1, 0.025F};
   // Random attention is close to an average over the context. At full strength it makes all
   // positions alike within a few layers, and greedy decoding then repeats one token.
   case WEIGHT_OUT: return (struct distribution){0, 0.25F / sqrtf((float)shape.columns)};
