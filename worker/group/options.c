@@ -71,7 +71,7 @@ static const struct row {
       "format"},
      SIZES_MEMORY | RANKS_AGREE},
     {{"--kv-cache-dtype", "auto|fp8", OPTION_CHOICE, AT(kv_type), 0, 0,
-      "fp8 is lossy, and for the CPU; auto is the activations' type"},
+      "fp8 is lossy; auto is the activations' type"},
      SIZES_MEMORY | RANKS_AGREE},
     {{"--served-model-name", "NAME", OPTION_TEXT, AT(served_model_name), 0, 0,
       "what clients see (default: the hub name, or the folder's)"},
