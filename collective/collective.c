@@ -1,6 +1,7 @@
 #include "collective/collective.h"
 
 #include "collective/paths.h"
+#include "worker/base/clock.h"
 #include "worker/base/deadline.h"
 #include "worker/base/memory.h"
 
@@ -52,6 +53,11 @@ const char *collective_failure(struct collective *collective) {
   for (; collective && !failure; collective = collective->beneath)
     if (collective->failure) failure = collective->failure(collective);
   return failure;
+}
+
+void collective_await_better_cause(void) {
+  static const double PATIENCE_S = 2;
+  clock_sleep_s(PATIENCE_S);
 }
 
 void collective_abort(struct collective *collective) {

@@ -24,6 +24,7 @@ static const char *remedy_for(const char *message) {
 
 void nccl_check(ncclResult_t status, const char *call) {
   if (status == ncclSuccess) return;
+  if (status == ncclRemoteError) collective_await_better_cause();
   const char *message = ncclGetLastError(NULL);
   fatal("NCCL error: %s (%.300s), in %s%s", ncclGetErrorString(status), message, call,
         remedy_for(message));

@@ -11,6 +11,7 @@
 ) for name in [
     "footprint_test",
     "penalty_feed_test",
+    "watchdog_test",
 ]]
 
 # For interop/speculators_test.py.

@@ -23,7 +23,10 @@ static void *watch(void *argument) {
   pthread_mutex_lock(&watchdog->lock);
   while (!watchdog->stopping) {
     const char *failure = collective_failure(watchdog->collective);
-    if (failure) fatal("a collective has failed: %s", failure);
+    if (failure) {
+      collective_await_better_cause();
+      fatal("a collective has failed: %s", failure);
+    }
     if (clock_now_s() > watchdog->deadline_s)
       fatal("a step has not finished within %g s; raise --step-timeout if it is merely slow",
             watchdog->step_timeout_s);
