@@ -49,8 +49,9 @@ void collective_all_gather(struct collective *collective, void *parts, size_t by
 // What has gone wrong behind the stream's back, or NULL. Any thread may ask.
 const char *collective_failure(struct collective *collective);
 
-// Call it before ending the process over a failure that a lost rank may have caused. A dying process
-// can close NCCL's sockets well before its link to rank 0, and only that link can name the rank.
+// Call it before ending the process over a failure that a lost rank may have caused. A dying
+// process can close NCCL's sockets well before its link to rank 0, and only that link can name the
+// rank.
 void collective_await_better_cause(void);
 
 // Lets kernels that wait for a peer give up, as the process is about to exit. From any thread.
