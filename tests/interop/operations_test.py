@@ -82,5 +82,6 @@ def test_promtool_finds_only_the_colons_of_vllms_names(group):
     group.client.run(endless(max_tokens=5))
     result = run("prometheus", "promtool", "check", "metrics", stdin=fetch(group, "/metrics")[1])
     names = ["kv_cache_usage_perc", "num_requests_running", "num_requests_waiting"]
+    names += [f"spec_decode_num_{x}_total" for x in ("accepted_tokens", "draft_tokens", "drafts")]
     findings = sorted((result.stdout + result.stderr).splitlines())
     assert findings == [f"vllm:{name} metric names should not contain ':'" for name in names]

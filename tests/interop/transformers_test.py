@@ -216,7 +216,8 @@ def test_all_of_a_real_models_projections_pack_and_change_no_bit(real_model):
             return values(reply.prompt_logprobs), group.log()
 
     packed, log = run("on")
-    assert "packed 120 matrices without loss, and left 0 plain" in log
+    # Four in each of 30 layers, and the tied head.
+    assert "packed 121 matrices without loss, and left 0 plain" in log
     assert packed == run("off")[0]
 
 
