@@ -102,7 +102,7 @@ static const struct row {
       "share no KV between requests"},
      0},
     {{"--speculate", "off|ngram|MODEL", OPTION_TEXT, AT(drafter), 0, 0,
-      "draft tokens from the text so far, or with a small model or a draft head; for the CPU"},
+      "draft tokens from the text so far, or with a small model or a draft head"},
      SIZES_MEMORY},
     {{"--speculate-tokens", "N", OPTION_INTEGER, AT(draft_count), 1, MAX_DRAFTS,
       "the most drafts for a request in a step (default: 7 for ngram, 4 for a model, or a block)"},
