@@ -155,7 +155,7 @@ def test_no_tool_is_called_when_none_may_be(group):
         ({"thinking": {"type": "deep"}}, "thinking.type"),
         ({"output_config": {"format": {"type": "json_schema"}}}, "output_config.format"),
         ({"n": 2}, "n"),
-        ({"truncate_prompt_tokens": -1, "max_tokens": 32000}, "truncate_prompt_tokens"),
+        ({"truncate_prompt_tokens": -1, "max_tokens": 32000}, "prompt and max_tokens"),
     ],
 )
 def test_a_refusal_names_its_field(changes, field, group):

@@ -225,6 +225,11 @@ def test_a_later_prompt_that_is_too_long_is_refused_before_the_stream_starts(gro
     assert error["code"] == "context_length_exceeded"
 
 
+def test_no_truncation_makes_room_for_a_reply_that_fills_the_context(group):
+    body = {"prompt": "abc", "truncate_prompt_tokens": -1, "max_tokens": 1024}
+    assert refusal(group, COMPLETIONS, body)["code"] == "context_length_exceeded"
+
+
 def test_the_model_is_known_by_its_name(group):
     [listed] = call(group, "/v1/models")[1]["data"]
     assert (listed["id"], listed["object"], listed["max_model_len"]) == ('a/"b"', "model", 1024)

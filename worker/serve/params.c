@@ -137,25 +137,38 @@ static bool check_stops(const struct service *service, const struct generate_par
   return tokenizing_check_ids(service, "stop_token_ids", ids->items, ids->count, error);
 }
 
-static size_t prompt_count(const struct generate_params *params) {
-  return params->kept_tokens ? MIN(params->kept_tokens, params->ids.count) : params->ids.count;
+static size_t least_room(const struct generate_params *params) {
+  return params->generates_nothing ? 0 : MAX(params->max_tokens, 1);
 }
 
-static const int32_t *prompt_ids(const struct generate_params *params) {
-  return params->ids.items + params->ids.count - prompt_count(params);
+size_t params_kept_count(const struct service *service, const struct generate_params *params,
+                         size_t count) {
+  int64_t kept = params->kept_tokens;
+  if (kept == KEEP_WHAT_FITS) kept = MAX(service->max_context - (int64_t)least_room(params), 1);
+  return kept ? MIN((size_t)kept, count) : count;
+}
+
+static size_t prompt_count(const struct service *service, const struct generate_params *params) {
+  return params_kept_count(service, params, params->ids.count);
+}
+
+static const int32_t *prompt_ids(const struct service *service,
+                                 const struct generate_params *params) {
+  return params->ids.items + params->ids.count - prompt_count(service, params);
 }
 
 // For a prompt that fits.
 static uint32_t most_generated(const struct service *service,
                                const struct generate_params *params) {
   if (params->generates_nothing) return 0;
-  return params->max_tokens ? params->max_tokens
-                            : (uint32_t)((size_t)service->max_context - prompt_count(params));
+  return params->max_tokens
+             ? params->max_tokens
+             : (uint32_t)((size_t)service->max_context - prompt_count(service, params));
 }
 
 static bool check_fit(const struct service *service, const struct generate_params *params,
                       size_t prompt, struct error *error) {
-  size_t least = params->generates_nothing ? 0 : MAX(params->max_tokens, 1);
+  size_t least = least_room(params);
   return prompt + least <= (size_t)service->max_context ||
          error_input(error, "prompt and max_tokens: %zu + %zu tokens exceed the context of %d",
                      prompt, least, service->max_context);
@@ -167,9 +180,9 @@ static bool check_positions(const struct service *service, const struct generate
   if (!params->generates_nothing && params->min_tokens > most)
     return error_input(error, "min_tokens: %u is more than the %u that may be generated",
                        params->min_tokens, most);
-  return params->score_from <= prompt_count(params) ||
+  return params->score_from <= prompt_count(service, params) ||
          error_input(error, "prompt_logprobs_from: %u is beyond the prompt's length, %zu",
-                     params->score_from, prompt_count(params));
+                     params->score_from, prompt_count(service, params));
 }
 
 static enum outcome check_ids(const struct service *service, const struct generate_params *params,
@@ -178,10 +191,10 @@ static enum outcome check_ids(const struct service *service, const struct genera
     error_input(error, "prompt: it is empty; set text or %s", params->ids_field);
     return OUTCOME_INVALID;
   }
-  if (!check_fit(service, params, prompt_count(params), error)) return OUTCOME_TOO_LONG;
-  bool is_valid =
-      tokenizing_check_ids(service, field, prompt_ids(params), prompt_count(params), error) &&
-      check_positions(service, params, error);
+  if (!check_fit(service, params, prompt_count(service, params), error)) return OUTCOME_TOO_LONG;
+  bool is_valid = tokenizing_check_ids(service, field, prompt_ids(service, params),
+                                       prompt_count(service, params), error) &&
+                  check_positions(service, params, error);
   return is_valid ? OUTCOME_OK : OUTCOME_INVALID;
 }
 
@@ -271,7 +284,7 @@ void params_add_checkpoint_stops(const struct service *service, struct generate_
 void params_fill_request(const struct service *service, const struct generate_params *params,
                          size_t choice, struct request *request) {
   const struct model_config *config = service->config;
-  array_append(&request->prompt, prompt_ids(params), prompt_count(params));
+  array_append(&request->prompt, prompt_ids(service, params), prompt_count(service, params));
   array_append(&request->cache_salt, params->cache_salt.items, params->cache_salt.count);
   request->max_tokens = (int)most_generated(service, params);
   request->min_tokens = (int)MIN(params->min_tokens, (uint32_t)request->max_tokens);

@@ -21,6 +21,9 @@ enum {
 #define MAX_SAMPLING_MAGNITUDE 1e6
 
 // The text that is made of the tokens, and in which stop strings are sought.
+// For kept_tokens: as many as leave room for max_tokens. vLLM spells it so.
+enum { KEEP_WHAT_FITS = -1 };
+
 enum text_kind { TEXT_NONE, TEXT_PLAIN, TEXT_WITH_SPECIAL_TOKENS };
 
 // It owns its arrays. inference.proto explains the fields that it has too.
@@ -34,7 +37,7 @@ struct generate_params {
   bool adds_special_tokens;
   struct token_ids ids;
   const char *ids_field; // What the wire format calls them.
-  uint32_t kept_tokens;  // Only the prompt's last so many are used; 0 keeps all.
+  int32_t kept_tokens;   // Only the prompt's last so many are used; 0 keeps all.
   struct bytes cache_salt;
 
   uint32_t choice_count; // Choice i takes the seed + i.
@@ -65,6 +68,10 @@ void params_free(struct generate_params *params);
 size_t params_bytes(const struct generate_params *params);
 // What its choices will hold for its rules: stop strings, stop ids and biases.
 size_t params_rule_bytes(const struct generate_params *params);
+
+// How many of a prompt's `count` ids are used.
+size_t params_kept_count(const struct service *service, const struct generate_params *params,
+                         size_t count);
 
 // How many items a request's lists have.
 struct list_counts {

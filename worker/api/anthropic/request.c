@@ -162,9 +162,10 @@ static bool translate(json_t *body, struct error *error) {
 }
 
 // Clients must send max_tokens, and rarely know the context. As at Anthropic, that ends a reply
-// too.
+// too, unless the prompt is to give way.
 static enum outcome fit_max_tokens(const struct service *service, struct query *query,
                                    struct error *error) {
+  if (query->params.kept_tokens == KEEP_WHAT_FITS) return query_prepare(service, query, error);
   uint32_t max_tokens = query->params.max_tokens;
   query->params.max_tokens = 0;
   enum outcome outcome = query_prepare(service, query, error);

@@ -92,7 +92,7 @@ enum outcome openai_read_chat(const struct service *service, json_t *body, struc
   if (!read_own_fields(body, query, error)) return OUTCOME_INVALID;
   array_push(&query->prompts, (struct prompt){0});
   struct bytes *text = &query->prompts.items[0].text;
-  enum outcome outcome = shared_fields_read(service, body, query, error);
+  enum outcome outcome = shared_fields_read(body, query, error);
   if (outcome == OUTCOME_OK) outcome = render(service, body, text, error);
   if (outcome != OUTCOME_OK) return outcome;
   if (may_call(body)) query->tools = json_incref(field_get(body, "tools"));

@@ -53,7 +53,7 @@ static enum outcome read_request(const struct service *service, json_t *body, st
     return OUTCOME_INVALID;
   query->params.max_tokens = (uint32_t)max_tokens;
   query->params.generates_nothing = max_tokens == 0;
-  enum outcome outcome = shared_fields_read(service, body, query, error);
+  enum outcome outcome = shared_fields_read(body, query, error);
   if (outcome != OUTCOME_OK) return outcome;
   json_object_del(body, "tool_choice"); // A chat's field, which is ignored as others are.
   return constraining_read(service, body, query->syntax, &query->params, error) ? OUTCOME_OK

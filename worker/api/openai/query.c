@@ -36,7 +36,7 @@ static enum outcome tokenize(const struct service *service, const struct query *
   enum outcome outcome = params_check(service, &params, error);
   if (outcome == OUTCOME_OK) outcome = params_tokenize(service, &params, error);
   struct token_ids all = params.ids;
-  size_t used = params.kept_tokens ? MIN(params.kept_tokens, all.count) : all.count;
+  size_t used = params_kept_count(service, &params, all.count);
   prompt->ids = (struct token_ids){0};
   if (used) array_append(&prompt->ids, all.items + all.count - used, used);
   if (used < all.count || !query->echoes) array_free(&prompt->text);

@@ -5,7 +5,7 @@
 #include "worker/api/openai/fields.h"
 #include "worker/base/numbers.h"
 
-enum { NO_SEED = -1, TRUNCATE_TO_FIT = -1 }; // As in vLLM.
+enum { NO_SEED = -1 }; // As in vLLM.
 
 // vLLM's.
 static const struct unhonoured UNHONOURED[] = {
@@ -85,23 +85,15 @@ static bool read_stops(const json_t *body, struct generate_params *params, struc
          field_flag(body, "ignore_eos", &params->ignores_eos, error);
 }
 
-static bool read_counts(const struct service *service, const json_t *body,
-                        struct generate_params *params, struct error *error) {
+static bool read_counts(const json_t *body, struct generate_params *params, struct error *error) {
   int choices = 1, min_tokens = 0, kept = 0;
   if (!field_integer(body, "n", 1, MAX_CHOICES, &choices, error) ||
       !field_integer(body, "min_tokens", 0, INT32_MAX, &min_tokens, error) ||
-      !field_integer(body, "truncate_prompt_tokens", TRUNCATE_TO_FIT, INT32_MAX, &kept, error))
+      !field_integer(body, "truncate_prompt_tokens", KEEP_WHAT_FITS, INT32_MAX, &kept, error))
     return false;
-  int output = params->generates_nothing ? 0 : (int)MAX(params->max_tokens, 1);
-  if (kept == TRUNCATE_TO_FIT && output >= service->max_context)
-    return error_input(error,
-                       "truncate_prompt_tokens: a reply of %d tokens leaves no room for a prompt "
-                       "in the context of %d",
-                       output, service->max_context);
-  if (kept == TRUNCATE_TO_FIT) kept = service->max_context - output;
   params->choice_count = (uint32_t)choices;
   params->min_tokens = (uint32_t)min_tokens;
-  params->kept_tokens = (uint32_t)kept;
+  params->kept_tokens = kept;
   return true;
 }
 
@@ -133,13 +125,12 @@ static bool check_best_of(const json_t *body, uint32_t choice_count, struct erro
          error_input(error, "best_of: Lockstep does not support it; leave it out, or send n");
 }
 
-enum outcome shared_fields_read(const struct service *service, const json_t *body,
-                                struct query *query, struct error *error) {
+enum outcome shared_fields_read(const json_t *body, struct query *query, struct error *error) {
   struct generate_params *params = &query->params;
   if (!fields_check_honoured(body, UNHONOURED, COUNT_OF(UNHONOURED), error))
     return OUTCOME_UNSUPPORTED;
   if (!read_sampling(body, &params->sampling, error) || !read_biases(body, params, error) ||
-      !read_stops(body, params, error) || !read_counts(service, body, params, error) ||
+      !read_stops(body, params, error) || !read_counts(body, params, error) ||
       !read_stream(body, query, error) || !read_output(body, query, error) ||
       !field_flag(body, "add_special_tokens", &params->adds_special_tokens, error) ||
       !field_text(body, "cache_salt", &params->cache_salt, error))

@@ -6,7 +6,7 @@
 #define CONSTRAINT(NAME) VLLM__GRPC__ENGINE__SAMPLING_PARAMS__CONSTRAINT_##NAME
 #define KIND(NAME) LOCKSTEP__V1__STRUCTURED_OUTPUTS__KIND_##NAME
 
-enum { TRUNCATE_TO_FIT = -1, NO_SEED = -1 };
+enum { NO_SEED = -1 };
 
 static const Vllm__Grpc__Engine__SamplingParams *
 parameters_of(const Vllm__Grpc__Engine__GenerateRequest *message) {
@@ -50,17 +50,18 @@ static bool read_logprobs(const Vllm__Grpc__Engine__SamplingParams *from,
   return true;
 }
 
-static size_t kept_id_count(const Vllm__Grpc__Engine__GenerateRequest *message,
+static size_t kept_id_count(const struct service *service,
+                            const Vllm__Grpc__Engine__GenerateRequest *message,
                             const struct generate_params *params) {
   if (message->input_case != VLLM__GRPC__ENGINE__GENERATE_REQUEST__INPUT_TOKENIZED) return 0;
-  size_t count = message->tokenized->n_input_ids;
-  return params->kept_tokens ? MIN(params->kept_tokens, count) : count;
+  return params_kept_count(service, params, message->tokenized->n_input_ids);
 }
 
-static bool read_prompt(const Vllm__Grpc__Engine__GenerateRequest *message,
+static bool read_prompt(const struct service *service,
+                        const Vllm__Grpc__Engine__GenerateRequest *message,
                         struct generate_params *params, struct error *error) {
   params->ids_field = "input_ids";
-  size_t kept = kept_id_count(message, params);
+  size_t kept = kept_id_count(service, message, params);
   if (kept)
     array_append(&params->ids,
                  message->tokenized->input_ids + message->tokenized->n_input_ids - kept, kept);
@@ -70,19 +71,15 @@ static bool read_prompt(const Vllm__Grpc__Engine__GenerateRequest *message,
          error_input(error, "input: it is empty; set text or tokenized");
 }
 
-static bool read_lengths(const struct service *service,
-                         const Vllm__Grpc__Engine__SamplingParams *from,
+static bool read_lengths(const Vllm__Grpc__Engine__SamplingParams *from,
                          struct generate_params *params, struct error *error) {
   params->max_tokens = from->max_tokens_choice_case ? from->max_tokens : 0;
   params->generates_nothing = from->max_tokens_choice_case && from->max_tokens == 0;
   params->min_tokens = from->min_tokens;
   if (!from->truncate_prompt_tokens_choice_case) return true;
-  int64_t kept = from->truncate_prompt_tokens;
-  int64_t output = from->max_tokens_choice_case ? from->max_tokens : 1;
-  if (kept == TRUNCATE_TO_FIT) kept = MAX(service->max_context - output, 1);
-  params->kept_tokens = (uint32_t)kept;
-  return kept > 0 || error_input(error, "truncate_prompt_tokens: %d is neither -1 nor positive",
-                                 from->truncate_prompt_tokens);
+  int32_t kept = params->kept_tokens = from->truncate_prompt_tokens;
+  return kept > 0 || kept == KEEP_WHAT_FITS ||
+         error_input(error, "truncate_prompt_tokens: %d is neither -1 nor positive", kept);
 }
 
 // No field is left to the checkpoint, since the gateway has already applied its defaults.
@@ -158,9 +155,9 @@ enum outcome vllm_request_read(const struct service *service,
   wishes->streams = message->stream;
   if (!check_supported(message, error)) return OUTCOME_UNSUPPORTED;
   if (!check_rank(message->data_parallel_rank, error) ||
-      !read_logprobs(from, params, wishes, error) || !read_lengths(service, from, params, error))
+      !read_logprobs(from, params, wishes, error) || !read_lengths(from, params, error))
     return OUTCOME_INVALID;
-  struct list_counts counts = {.ids = kept_id_count(message, params),
+  struct list_counts counts = {.ids = kept_id_count(service, message, params),
                                .biases = from->n_logit_bias,
                                .stops = from->n_stop,
                                .stop_ids = from->n_stop_token_ids};
@@ -168,6 +165,7 @@ enum outcome vllm_request_read(const struct service *service,
   if (outcome != OUTCOME_OK) return outcome;
   read_stops(service, from, params);
   read_constraint(from, params);
-  bool is_valid = read_sampling(from, params, error) && read_prompt(message, params, error);
+  bool is_valid =
+      read_sampling(from, params, error) && read_prompt(service, message, params, error);
   return is_valid ? OUTCOME_OK : OUTCOME_INVALID;
 }
