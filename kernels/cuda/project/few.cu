@@ -43,20 +43,19 @@ __device__ static void copy_rows(T *to, const void *rows, int row_count, int col
 }
 
 // `slice` is this warp's columns of a stage, of which the weights have `real_count`.
-template <typename T, typename S>
+template <bool NORMS, typename T, typename S>
 __device__ static void multiply_slice(sums<S> &sums, const T *slice, const projection &op,
                                       int row_count, int real_count) {
   int lane = lane_index(), row = min(lane % ROWS, row_count - 1);
 #pragma unroll
   for (int k = 0; k < S::SLICE; k += 32) {
     uint32_t inputs[S::TOKEN_TILES][4], norm[4], weights[4];
-    if (op.norm) load_matrices(norm, slice + NORM_ROW * S::PITCH + k + lane / 8 * PIECE);
+    if (NORMS) load_matrices(norm, slice + NORM_ROW * S::PITCH + k + lane / 8 * PIECE);
 #pragma unroll
     for (int t = 0; t < S::TOKEN_TILES; t++) {
       int token = min(8 * t + lane % 8, op.token_count - 1);
       load_matrices(inputs[t], slice + (TOKEN_ROW + token) * S::PITCH + k + lane / 8 * PIECE);
-      if (!op.norm) continue;
-      for (int i = 0; i < 4; i++) {
+      for (int i = 0; NORMS && i < 4; i++) {
         sums.squares[t] = add_squares<T>(sums.squares[t], inputs[t][i]);
         if (!NORM_SCALES_MATRIX<T>) inputs[t][i] = multiply_pairs<T>(inputs[t][i], norm[i]);
       }
@@ -66,7 +65,7 @@ __device__ static void multiply_slice(sums<S> &sums, const T *slice, const proje
       // Beyond their end the weights are stale, so the zeros of the first token stand in.
       int column = k + 16 * half + lane / 16 * PIECE;
       load_matrices(weights, slice + (column < real_count ? row : TOKEN_ROW) * S::PITCH + column);
-      if (NORM_SCALES_MATRIX<T> && op.norm)
+      if (NORM_SCALES_MATRIX<T> && NORMS)
         for (int i = 0; i < 4; i++)
           weights[i] = multiply_pairs<T>(weights[i], norm[2 * half + i / 2]);
       for (int t = 0; t < S::TOKEN_TILES; t++)
@@ -125,15 +124,16 @@ template <typename T, typename S> struct weight_stream {
 #endif
 };
 
-// `wave_rows` are the rows of as many blocks as the card holds at once, or 0 if the grid has more
-// than one block for a row.
-template <typename T, typename S>
+// Unless it is SLICED, the grid has one block for a row, and `wave_rows` are the rows of as many
+// blocks as the card holds at once.
+template <typename T, typename S, bool SLICED>
 __global__ __launch_bounds__(THREADS, 2) static void project_few_kernel(projection op,
                                                                         grouping grouping,
                                                                         int wave_rows) {
   extern __shared__ uint4 shared[];
-  route_group slice = open_slice<T>(op, grouping);
-  if (op.token_count <= 0) return;
+  if (!SLICED) release_next();
+  route_group slice = SLICED ? open_slice<T>(op, grouping) : route_group{};
+  if (SLICED && op.token_count <= 0) return;
   int columns = op.weight.columns, step_count = CEIL_DIV(columns, S::COLUMNS);
   int first_row = blockIdx.x * ROWS, row_count = min(ROWS, op.weight.rows - first_row);
   size_t rows_before = (size_t)slice.expert * op.weight.rows + first_row;
@@ -145,7 +145,7 @@ __global__ __launch_bounds__(THREADS, 2) static void project_few_kernel(projecti
   };
   auto copy_weights = [&](int step) {
     // Memory would idle until the block that takes this one's place has started.
-    if (step == step_count && wave_rows && first_row + wave_rows + ROWS <= op.weight.rows)
+    if (!SLICED && step == step_count && first_row + wave_rows + ROWS <= op.weight.rows)
       weights.prefetch(wave_rows);
     if (step >= step_count) return;
     weights.copy(stage_of(step), step);
@@ -162,7 +162,7 @@ __global__ __launch_bounds__(THREADS, 2) static void project_few_kernel(projecti
   weights.init();
   for (int step = 0; step < S::STAGES; step++) {
     // The first wave has time. More than a stage at once would hold up the previous kernel's loads.
-    if (first_row < wave_rows && 0 < step && step < step_count) weights.await(step - 1);
+    if (!SLICED && first_row < wave_rows && 0 < step && step < step_count) weights.await(step - 1);
     copy_weights(step);
   }
   await_previous();
@@ -177,8 +177,11 @@ __global__ __launch_bounds__(THREADS, 2) static void project_few_kernel(projecti
     await_copies<S::STAGES - 1>();
     weights.await(step);
     __syncthreads();
-    multiply_slice(sums, stage_of(step) + offset, op, row_count,
-                   columns - step * S::COLUMNS - offset);
+    int real_count = columns - step * S::COLUMNS - offset;
+    if (op.norm)
+      multiply_slice<true>(sums, stage_of(step) + offset, op, row_count, real_count);
+    else
+      multiply_slice<false>(sums, stage_of(step) + offset, op, row_count, real_count);
     __syncthreads();
     copy_weights(step + S::STAGES);
     copy_inputs(step + S::STAGES);
@@ -208,9 +211,12 @@ static bool launch_if_it_fits(cuda_device *cuda, const projection *op, const gro
       blocks_per_sm * (shared_bytes + OVERHEAD_BYTES) > cuda->sm_shared_bytes)
     return false;
   dim3 grid = grid_of(CEIL_DIV(op->weight.rows, ROWS), grouping);
-  int wave_rows = grid.y * grid.z == 1 ? blocks_per_sm * cuda->sm_count * ROWS : 0;
-  WITH_ACTIVATION_TYPE(cuda, launch<project_few_kernel<T, S>>(cuda, grid, THREADS, shared_bytes,
-                                                              *op, grouping, wave_rows));
+  int wave_rows = blocks_per_sm * cuda->sm_count * ROWS;
+  WITH_ACTIVATION_TYPE(
+      cuda, if (grouping.groups || grid.y > 1) launch<project_few_kernel<T, S, true>>(
+                cuda, grid, THREADS, shared_bytes, *op, grouping, 0);
+      else launch<project_few_kernel<T, S, false>>(cuda, grid, THREADS, shared_bytes, *op, grouping,
+                                                   wave_rows));
   return true;
 }
 
