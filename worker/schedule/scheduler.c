@@ -203,10 +203,18 @@ static struct sequence *first_unfinished(struct sequence *sequence) {
 }
 
 // A GPU multiplies tokens in tiles, and one that is begun costs nearly as much as one that is full.
+enum { TILE_TOKENS = 256 };
+
 static size_t count_step_tokens(size_t decode_tokens, size_t prefill_tokens) {
-  enum { TILE_TOKENS = 256 };
   size_t most = decode_tokens + prefill_tokens, beyond_tiles = most % TILE_TOKENS;
   return decode_tokens && beyond_tiles <= prefill_tokens / 4 ? most - beyond_tiles : most;
+}
+
+// The last prompt ends a step at a whole tile, if that leaves half of it at most. The rest rides in
+// the next step, which the decodes need anyway.
+static size_t end_at_a_tile(size_t planned_tokens, size_t prompt_tokens) {
+  size_t all = planned_tokens + prompt_tokens, beyond_tiles = all % TILE_TOKENS;
+  return beyond_tiles <= prompt_tokens / 2 ? all - beyond_tiles : all;
 }
 
 // Gives what is left of the step to the oldest prompts, whether they have started or not.
@@ -227,8 +235,11 @@ static void plan_prefills(struct scheduler *scheduler, struct step_plan *plan) {
       unfinished = first_unfinished(next);
     else
       queued = admit(scheduler, plan, sequence) ? next : NULL;
-    if (sequence->state == SEQUENCE_RUNNING)
-      plan_row(scheduler, plan, sequence, (int)(max_tokens - plan->tokens.count));
+    if (sequence->state != SEQUENCE_RUNNING) continue;
+    size_t wanted = (size_t)sequence_unplanned(sequence);
+    if (decode_tokens && !queued && !unfinished && plan->tokens.count + wanted < max_tokens)
+      max_tokens = end_at_a_tile(plan->tokens.count, wanted);
+    plan_row(scheduler, plan, sequence, (int)(max_tokens - plan->tokens.count));
   }
   scheduler->prefilled_tokens += plan->tokens.count - decode_tokens;
 }
