@@ -42,6 +42,9 @@ static void allow_sharing(int rank) {
   snprintf(host_id, sizeof host_id, "lockstep-rank-%d", rank);
   setenv("NCCL_HOSTID", host_id, true);
   setenv("NCCL_IB_DISABLE", "1", true);
+  // Between hosts they would take trees too. Under MPS, the card then at times stops running some
+  // rank's kernels for as long as no other process uses it.
+  prefer("NCCL_ALGO", "Ring");
 }
 
 void nccl_set_environment(int rank, bool shares_gpu, bool is_on_loopback) {
@@ -51,8 +54,8 @@ void nccl_set_environment(int rank, bool shares_gpu, bool is_on_loopback) {
   require("NCCL_SYM_NOWIN_ENABLE", "0", "symmetric kernels may run only where they are proved");
   // Connections that were made on first use might find that the KV cache has taken their memory.
   prefer("NCCL_RUNTIME_CONNECT", "0");
-  // NCCL gathers by PAT where each host has one rank. With it, 2.28.3 over sockets hangs in the
-  // first collectives of some starts. It is meant for many more hosts than a group has.
+  // NCCL gathers by PAT where each host has one rank. It is meant for many more hosts than a group
+  // has, and has hung ranks that shared a card.
   prefer("NCCL_PAT_ENABLE", "0");
   if (is_on_loopback) prefer("NCCL_SOCKET_IFNAME", "lo");
   if (shares_gpu) allow_sharing(rank);
