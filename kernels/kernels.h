@@ -32,6 +32,7 @@ struct embedding {
   void *out; // [token][table.columns]
   // As in the attention that follows, whose work a back end may share out here.
   int head_count, kv_head_count, group_size;
+  bool has_fp8_cache;
 };
 
 enum projection_finish {
@@ -51,6 +52,7 @@ struct projection {
   const void *bias; // NULL for none.
   enum projection_finish finish;
   void *out;
+  const struct matrix *next; // Of a projection that soon follows, to be fetched early; or NULL.
 };
 
 enum { NO_EXPERT = -1 }; // Where a token only pads the batch.

@@ -49,6 +49,15 @@ struct arrivals {
                  : "memory");
 #undef WAIT
   }
+  __device__ bool has_passed(int round) {
+    int passed;
+    asm volatile("{.reg .pred done; mbarrier.test_wait.parity.shared.b64 done, [%1], %2;"
+                 "selp.b32 %0, 1, 0, done;}"
+                 : "=r"(passed)
+                 : "r"(shared_address(&barrier)), "r"(round & 1)
+                 : "memory");
+    return passed;
+  }
 
 #ifdef HAS_BULK_COPIES
   // Arrives, and makes the round wait for so many bytes as well.

@@ -70,11 +70,10 @@ void cuda_gate(cuda_device *cuda, void *out, const void *in, size_t out_count) {
 
 template <typename T> __global__ static void rms_norm_kernel(piece *out, projection op) {
   release_next();
-  if (blockIdx.x == 0 && warp_index() == 0) prefetch(op.norm, op.weight.columns * sizeof(T));
+  norm_weights norm(op.norm, op.weight.columns);
   await_previous();
   size_t first = (size_t)blockIdx.x * op.weight.columns / PIECE;
-  norm_row<T>(out + first, (const piece *)op.in + first, op.norm, op.weight.columns,
-              op.norm_epsilon);
+  norm_row<T>(out + first, (const piece *)op.in + first, norm, op.norm_epsilon);
 }
 
 void cuda_rms_norm(cuda_device *cuda, void *out, const projection *op) {

@@ -85,10 +85,10 @@ __global__ static void embed_kernel(batch batch, embedding op, bands bands, spli
 
 void cuda_embed(device *device, const batch *batch, const embedding *op) {
   cuda_device *cuda = cuda_of(device);
-  launch<embed_kernel>(
-      cuda, batch->token_count + 1, THREADS, 0, *batch, *op, bands_of(op->table),
-      cuda->scratch.attend.splits,
-      cuda_split_grid(cuda, batch, op->head_count, op->kv_head_count, op->group_size));
+  launch<embed_kernel>(cuda, batch->token_count + 1, THREADS, 0, *batch, *op, bands_of(op->table),
+                       cuda->scratch.attend.splits,
+                       cuda_split_grid(cuda, batch, op->head_count, op->kv_head_count,
+                                       op->group_size, op->has_fp8_cache));
   // Later kernels read what this one prepares before they await their predecessor.
   cuda->next_may_overlap = false;
 }

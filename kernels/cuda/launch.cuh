@@ -3,7 +3,8 @@
 // A kernel calls release_next() to let its successor start, and await_previous() before it touches
 // anything that an earlier kernel of the step reads or writes. Up to there it may fetch weights,
 // the step's input, what `embed` prepared, and keys and values of earlier steps. Some block of
-// every kernel must await, or its successor could overtake its predecessor.
+// every kernel must await, or its successor could overtake its predecessor. A kernel that releases
+// only after it has awaited lets all later ones read its own inputs at once, past L1.
 //
 // A release lets any successor start early that was launched to overlap, a library's too:
 // - Ours await. The kernels' tests run each operation behind one that releases and writes late.

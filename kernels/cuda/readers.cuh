@@ -161,7 +161,13 @@ template <typename T, int BITS> struct scaled_reader {
     use(widener(second, zeros, 0, 0), part, 1);
   }
 
-protected:
+  __device__ float2 read_scales(const char *record, enum dtype dtype) const {
+    if (dtype == DTYPE_F32) return ((const float2 *)record)[row_pair];
+    uint32_t pair = ((const uint32_t *)record)[row_pair];
+    return dtype == DTYPE_F16 ? unpack<__half>(pair) : unpack<__nv_bfloat16>(pair);
+  }
+
+private:
   // Of the `width` columns from `first_column` on, or with a width of 0 of all.
   __device__ static auto widener(const unit_words<BITS> &words, uint32_t zeros, int first_column,
                                  int width) {
@@ -177,7 +183,7 @@ protected:
   }
 
   __device__ static uint32_t widen(const uint32_t *words, int pair, uint32_t zeros) {
-    if (BITS == 8) return widen_e4m3<T>(words[pair % 2] << pair / 2 * 8);
+    if (BITS == 8) return widen_e4m3<T>(words[pair % 2], pair < 2);
     // From this power of two on, a mantissa counts in ones.
     constexpr uint32_t WHOLE = IS_FP16<T> ? 0x64006400 : 0x43004300;
     return subtract_pairs<T>(mask_into(*words >> 4 * pair, 0x000f000f, WHOLE),
@@ -187,29 +193,11 @@ protected:
   __device__ uint32_t read_zeros(const bands &bands, const char *record) const {
     return BITS == 4 ? ((const uint16_t *)(record + bands.record_bytes - BAND_ROWS))[row_pair] : 0;
   }
-
-  __device__ float2 read_scales(const char *record, enum dtype dtype) const {
-    if (dtype == DTYPE_F32) return ((const float2 *)record)[row_pair];
-    uint32_t pair = ((const uint32_t *)record)[row_pair];
-    return dtype == DTYPE_F16 ? unpack<__half>(pair) : unpack<__nv_bfloat16>(pair);
-  }
 };
 
-// For Hopper's FP8 products, whose operand is a lane's vector as it lies: `widen` gives one for
-// each two fragments. Its groups are whole units.
+// For Hopper's FP8 products, whose operand is a lane's vector as it lies.
 struct fp8_reader : scaled_reader<__half, 8> {
   using operand = uint8_t;
-
-  __device__ void read(const bands &bands, const char *vector, const char *record, int index,
-                       auto use) {
-    use(
-        [&](fragment *fragments, int first, int) {
-          uint4 words = ((const uint4 *)vector)[first / 2 * WARP];
-          fragments[0][0] = words.x, fragments[0][1] = words.y, fragments[0][2] = words.z,
-          fragments[0][3] = words.w;
-        },
-        unit_part{0, bands.group_of_unit(index), read_scales(record, bands.scale_dtype)});
-  }
 };
 
 // Runs the statement with T as the device's 16-bit type, and Reader as that of a matrix which is

@@ -34,6 +34,11 @@ template <typename T> __device__ uint32_t pack(float low, float high) {
   return reinterpret_cast<uint32_t &>(pair);
 }
 
+template <typename To, typename From> __device__ uint32_t convert_pair(uint32_t pair) {
+  float2 values = unpack<From>(pair);
+  return std::is_same_v<To, From> ? pair : pack<To>(values.x, values.y);
+}
+
 template <typename T> __device__ uint32_t multiply_pairs(uint32_t a, uint32_t b) {
   pair_of<T> product =
       __hmul2(reinterpret_cast<pair_of<T> &>(a), reinterpret_cast<pair_of<T> &>(b));
@@ -52,12 +57,13 @@ __device__ inline uint32_t mask_into(uint32_t bits, uint32_t mask, uint32_t othe
   return bits;
 }
 
-// The E4M3 values in the upper bytes of both halves, exactly. NaN becomes 480.
-template <typename T> __device__ uint32_t widen_e4m3(uint32_t bytes) {
-  constexpr int SHIFT = IS_FP16<T> ? 1 : 4;                         // The exponent's further bits.
+// The E4M3 values in the upper or the lower bytes of both halves, exactly. NaN becomes 480.
+template <typename T> __device__ uint32_t widen_e4m3(uint32_t bytes, bool upper) {
+  constexpr int SHIFT = IS_FP16<T> ? 7 : 4;                         // The mantissa's further bits.
   constexpr uint32_t REBIAS = IS_FP16<T> ? 0x5c005c00 : 0x7b807b80; // 2^8 or 2^120
-  return multiply_pairs<T>(mask_into(bytes >> SHIFT, 0x7f007f00 >> SHIFT, bytes & 0x80008000),
-                           REBIAS);
+  // Each byte fills its half with its sign.
+  asm("prmt.b32 %0, %0, 0, %1;" : "+r"(bytes) : "r"(upper ? 0xb391 : 0xa280));
+  return multiply_pairs<T>(bytes << SHIFT & (0x80008000 | 0x007f007f << SHIFT), REBIAS);
 }
 
 template <typename T> __device__ float add_squares(float sum, uint32_t pair) {
@@ -147,6 +153,12 @@ __device__ inline void load_matrices_transposed(uint32_t (&to)[4], const void *r
                : "memory");
 }
 
+// Of an 8x8 matrix, of which each lane holds a pair.
+__device__ inline uint32_t transpose_matrix(uint32_t pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
+}
+
 // sums[16x8] += a[16x16] * b[16x8]. A lane holds columns 2 * (lane % 4) and the next of the sums'
 // row lane / 4, then the same of the row eight below.
 template <typename T>
@@ -172,4 +184,16 @@ __device__ inline float row_sum(float value) {
 __device__ inline float row_max(float value) {
   value = fmaxf(value, __shfl_xor_sync(~0U, value, 1));
   return fmaxf(value, __shfl_xor_sync(~0U, value, 2));
+}
+
+// The same over the eight lanes that share a column.
+__device__ inline float column_sum(float value) {
+  for (int lanes = 4; lanes < 32; lanes *= 2) value += __shfl_xor_sync(~0U, value, lanes);
+  return value;
+}
+
+__device__ inline float column_max(float value) {
+  for (int lanes = 4; lanes < 32; lanes *= 2)
+    value = fmaxf(value, __shfl_xor_sync(~0U, value, lanes));
+  return value;
 }

@@ -136,7 +136,8 @@ static void check_embed(struct twins *twins, struct scene *scene, struct buffer 
                            hidden.on[side],
                            scene->op.head_count,
                            scene->op.kv_head_count,
-                           scene->op.group_size};
+                           scene->op.group_size,
+                           cache.content == BYTES};
     device->kernels->embed(device, batch, &op);
   }
   twins_expect_close(twins, hidden, tokens, 0, false);

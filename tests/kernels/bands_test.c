@@ -25,7 +25,8 @@ static void check(struct twins *twins, int tokens, int rows, int columns, size_t
 }
 
 static void check_small_shapes(struct twins *twins, int tokens) {
-  static const int SHAPES[][2] = {{16, 8}, {18, 72}, {48, 176}, {288, 1032}, {64, 4104}};
+  static const int SHAPES[][2] = {{16, 8},     {18, 72},   {48, 176},
+                                  {288, 1032}, {32, 1144}, {64, 4104}};
   for (size_t s = 0; s < COUNT_OF(SHAPES); s++)
     check(twins, tokens, SHAPES[s][0], SHAPES[s][1], COUNT_OF(FORMATS));
 }
@@ -39,7 +40,8 @@ static void several_bands_a_block(void **state) {
   struct twins *twins = twins_open(state, LIMITS);
   cuda_of(twins->devices[GPU])->sm_count = 1;
   for (int bands = 3; bands <= 19; bands += 4)
-    check(twins, bands * 5 % FUSED_MAX_TOKENS, bands * BAND_ROWS, 1032, COUNT_OF(FORMATS));
+    check(twins, bands * 5 % FUSED_MAX_TOKENS, bands * BAND_ROWS, bands % 8 == 3 ? 1032 : 1144,
+          COUNT_OF(FORMATS));
 }
 
 static void many_tokens(void **state) {
@@ -53,7 +55,8 @@ static void many_tiles(void **state) {
   static const int TOKEN_COUNTS[] = {29, 64, 122, 187, 256};
   struct twins *twins = twins_open(state, LIMITS);
   cuda_of(twins->devices[GPU])->sm_count = 2;
-  for (size_t i = 0; i < COUNT_OF(TOKEN_COUNTS); i++) check(twins, TOKEN_COUNTS[i], 656, 192, 5);
+  for (size_t i = 0; i < COUNT_OF(TOKEN_COUNTS); i++)
+    check(twins, TOKEN_COUNTS[i], 656, i % 2 ? 192 : 384, 5);
   check(twins, 2100, 272, 72, 2);
 }
 

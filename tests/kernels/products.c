@@ -24,7 +24,8 @@ void products_check(struct twins *twins, int tokens, struct matrix weight, struc
                             .weight = weight,
                             .bias = has_bias ? bias.on[side] : NULL,
                             .finish = finish,
-                            .out = out.on[side]};
+                            .out = out.on[side],
+                            .next = &weight};
     twins_write_late(twins, in, side);
     twins->devices[side]->kernels->project(twins->devices[side], &op);
   }

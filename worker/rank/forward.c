@@ -3,7 +3,8 @@
 #include "worker/rank/feature_tap.h"
 
 static void project(const struct forward *f, const struct linear *linear, const void *in,
-                    int token_count, enum projection_finish finish, void *out) {
+                    int token_count, enum projection_finish finish, void *out,
+                    const struct linear *next) {
   struct projection op = {.in = in,
                           .token_count = token_count,
                           .norm = linear->norm,
@@ -11,7 +12,8 @@ static void project(const struct forward *f, const struct linear *linear, const 
                           .weight = linear->weight,
                           .bias = linear->bias,
                           .finish = finish,
-                          .out = out};
+                          .out = out,
+                          .next = next ? &next->weight : NULL};
   f->device->kernels->project(f->device, &op);
 }
 
@@ -71,7 +73,8 @@ void forward_queue_embedding(const struct forward *f, const struct batch *batch,
                          .out = out,
                          .head_count = f->shard.heads.count,
                          .kv_head_count = f->shard.kv_heads.count,
-                         .group_size = group_size_of(f)};
+                         .group_size = group_size_of(f),
+                         .has_fp8_cache = f->weights.layers[0].kv_scales != NULL};
   f->device->kernels->embed(f->device, batch, &op);
 }
 
@@ -121,10 +124,11 @@ void forward_queue(const struct forward *f, const struct forward_step *step) {
   for (int i = 0; i < step->layer_count; i++) {
     const struct layer_weights *layer = &f->weights.layers[i];
     if (f->feature_tap) feature_tap_queue(f->feature_tap, batch, f->hidden, i);
-    project(f, &layer->qkv, step->join ? step->join->out : f->hidden, tokens, PROJECT_STORE,
-            f->qkv);
+    project(f, &layer->qkv, step->join ? step->join->out : f->hidden, tokens, PROJECT_STORE, f->qkv,
+            NULL);
     attend(f, batch, i, f->attended);
-    project(f, &layer->out, f->attended, tokens, as_partial, partial_sums);
+    project(f, &layer->out, f->attended, tokens, as_partial, partial_sums,
+            layer->has_experts ? NULL : &layer->gate_up);
     if (!alone) collective_reduce_into(collective, f->hidden, values);
 
     if (layer->has_experts) {
@@ -132,8 +136,9 @@ void forward_queue(const struct forward *f, const struct forward_step *step) {
       project_experts(f, &layer->experts, f->hidden, tokens, PROJECT_GATE, f->expert_gated);
     }
     if (layer->has_dense) {
-      project(f, &layer->gate_up, f->hidden, tokens, PROJECT_GATE, f->gated);
-      project(f, &layer->down, f->gated, tokens, as_partial, partial_sums);
+      project(f, &layer->gate_up, f->hidden, tokens, PROJECT_GATE, f->gated, &layer->down);
+      project(f, &layer->down, f->gated, tokens, as_partial, partial_sums,
+              i + 1 < step->layer_count ? &layer[1].qkv : &f->weights.head);
     }
     if (layer->has_experts)
       project_experts(f, &layer->experts, f->expert_gated, tokens,
@@ -149,7 +154,7 @@ void forward_queue(const struct forward *f, const struct forward_step *step) {
     device->kernels->select_outputs(device, batch, collective->partial_sums, f->hidden,
                                     f->config.hidden_size);
   float *logits = forward_own_logits(f, batch);
-  project(f, &f->weights.head, last, batch->output_count, PROJECT_LOGITS, logits);
+  project(f, &f->weights.head, last, batch->output_count, PROJECT_LOGITS, logits, NULL);
   scale(f, logits, DTYPE_F32, (size_t)batch->output_count * f->shard.vocab_width,
         f->config.logit_scale);
 }
@@ -160,7 +165,7 @@ void forward_queue_context(const struct forward *f, const struct batch *batch,
   for (int i = 0; i < f->config.layer_count; i++) {
     struct linear qkv = f->weights.layers[i].qkv;
     qkv.norm = f->weights.draft_head.feature_norm;
-    project(f, &qkv, features, batch->token_count, PROJECT_STORE, f->qkv);
+    project(f, &qkv, features, batch->token_count, PROJECT_STORE, f->qkv, NULL);
     attend(f, batch, i, NULL);
   }
 }

@@ -10,11 +10,11 @@ enum {
   SPLIT_MAX_QUERIES = 16, // That one block of decode attention serves: heads times tokens.
   SPLIT_MAX_PARTS = 64,   // Of one sequence.
   SPLIT_MAX_HEAD_SIZE = 128,
-  SPLIT_WARPS_PER_SM = 8,
+  SPLIT_FEW_QUERIES = 8, // These take half the registers.
+  SPLIT_MAX_WARPS = 16,  // In an SM.
   SPLIT_MAX_BLOCKS_PER_SM = 2,
-  SPLIT_STAGES = 3, // Pages that each warp has in flight.
-  SPLIT_RECORD_EXTRA =
-      4, // A record is a query's weighted values, then its maximum and sum, padded.
+  SPLIT_STAGES = 3,       // Pages that each warp has in flight.
+  SPLIT_RECORD_EXTRA = 4, // A record is a query's weighted values, then its level and sum, padded.
 };
 
 // Decode attention cuts a long sequence into parts, so that even a small batch fills the card.
@@ -52,11 +52,12 @@ static inline struct attend_scratch attend_allot(struct allotter *allotter,
 }
 
 struct split_grid cuda_split_grid(const struct cuda_device *cuda, const struct batch *batch,
-                                  int head_count, int kv_head_count, int group_size);
+                                  int head_count, int kv_head_count, int group_size,
+                                  bool has_fp8_cache);
 void cuda_attend(struct device *device, const struct batch *batch, const struct attention *op);
 
 // Its parts. Decodes and chunks need heads of size 64 or 128. All but the decodes need
-// their tokens rotated and stored first.
+// their tokens rotated and stored first. In a step that has chunks, the decodes must follow them.
 void cuda_attend_decodes(struct cuda_device *cuda, const struct batch *batch,
                          const struct attention *op);
 void cuda_rotate_and_store(struct cuda_device *cuda, const struct batch *batch,

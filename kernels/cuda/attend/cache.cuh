@@ -36,13 +36,21 @@ __device__ inline uint32_t widen_cells(uint32_t cells) {
   return reinterpret_cast<uint32_t &>(pair);
 }
 
+// And those for a pair of values times `factor`.
+template <typename T> __device__ uint32_t narrow_pair(uint32_t pair, float factor) {
+  float2 values = unpack<T>(pair);
+  return __nv_cvt_float2_to_fp8x2({values.x * factor, values.y * factor}, __NV_SATFINITE,
+                                  __NV_E4M3);
+}
+
 // Sixteen bytes of cells for these values.
 template <typename Cell, typename T> __device__ uint4 cells_of(const T *values, float scale) {
   if constexpr (IS_NARROW<Cell>) {
-    alignas(uint4) Cell cells[sizeof(uint4)];
-    float factor = 1 / scale;
-    for (Cell &cell : cells) cell = Cell((float)*values++ * factor);
-    return *(uint4 *)cells;
+    auto word = [&](int i) {
+      uint2 pairs = ((const uint2 *)values)[i];
+      return narrow_pair<T>(pairs.x, 1 / scale) | narrow_pair<T>(pairs.y, 1 / scale) << 16;
+    };
+    return {word(0), word(1), word(2), word(3)};
   } else {
     return *(const uint4 *)values;
   }
@@ -52,13 +60,12 @@ template <typename Cell, typename T> __device__ uint4 cells_of(const T *values, 
 // `real_count`.
 template <reuse REUSE, typename Tile, typename Cell>
 __device__ void copy_page(Tile &tile, int first_row, const Cell *from, int real_count) {
-  int piece = lane_index() % Tile::ROW_PIECES;
+  const uint4 *own = (const uint4 *)from + lane_index();
+  int row = lane_index() / Tile::ROW_PIECES, piece = lane_index() % Tile::ROW_PIECES;
 #pragma unroll
-  for (int i = 0; i < PAGE_TOKENS; i += WARP / Tile::ROW_PIECES) {
-    int row = i + lane_index() / Tile::ROW_PIECES;
-    copy_piece<REUSE>(tile.at(row, piece, first_row),
-                      (const uint4 *)from + row * Tile::ROW_PIECES + piece, row < real_count);
-  }
+  for (int i = 0; i < PAGE_TOKENS; i += WARP / Tile::ROW_PIECES)
+    copy_piece<REUSE>(tile.at(row + i % 8, piece, first_row + i / 8 * 8),
+                      own + i * Tile::ROW_PIECES, i < real_count - row);
 }
 
 // Keys or values in shared memory, as panels of 64 channels. A row's pieces are permuted by its
@@ -100,8 +107,8 @@ template <int HEAD> struct narrow_page {
   static constexpr int ROW_PIECES = HEAD / sizeof(uint4);
   uint4 pieces[PAGE_TOKENS * ROW_PIECES];
 
-  __device__ uint4 *at(int row, int piece, int = 0) {
-    return &pieces[row * ROW_PIECES + (piece ^ row * ROW_PIECES / 8 % ROW_PIECES)];
+  __device__ uint4 *at(int row, int piece, int first_row = 0) {
+    return &pieces[(first_row + row) * ROW_PIECES + (piece ^ row * ROW_PIECES / 8 % ROW_PIECES)];
   }
 };
 

@@ -7,9 +7,13 @@
 //
 // A wide row is cut into slices of as many tokens as one block has queries for. Each rotates all
 // the new keys that it sees, and stores its own, so none waits for another.
+//
+// Where a step has chunks too, their kernel comes first, and this one fills the SMs and the memory
+// that it leaves idle. The inputs are then older than its predecessor, and are read past L1.
 #include "kernels/cuda/attend/records.cuh"
+#include "kernels/cuda/attend/softmax.cuh"
 
-constexpr int MAX_THREADS = SPLIT_WARPS_PER_SM * WARP;
+template <int EIGHTS> constexpr int MAX_THREADS = SPLIT_MAX_WARPS / EIGHTS *WARP;
 
 // Shared memory holds one of these for each warp, and then the block's workspace.
 template <typename Cell, int HEAD> union alignas(16) warp_space {
@@ -61,7 +65,7 @@ __device__ static void load_heads(workspace<T, HEAD> &space, const attention &op
     T *to = beyond < 0   ? space.queries[row]
             : beyond % 2 ? space.token(beyond / 2).value
                          : space.token(beyond / 2).key;
-    ((uint4 *)to)[i % PIECES] = ((const uint4 *)((const T *)op.qkv + from))[i % PIECES];
+    ((uint4 *)to)[i % PIECES] = __ldcg((const uint4 *)((const T *)op.qkv + from) + i % PIECES);
   }
   __syncthreads();
   for (int row = warp_index(); row < query_count + key_count; row += warp_count()) {
@@ -88,13 +92,15 @@ __device__ static void store_new(const auto &token, kv_page<Cell, HEAD> &kv, Cel
   if (page) ((uint4 *)(page + (is_value * PAGE_TOKENS + row) * HEAD))[piece] = cells;
 }
 
-template <typename T, typename Cell, int HEAD, bool WIDE>
-__global__ __launch_bounds__(MAX_THREADS, 1) static void attend_kernel(batch batch, attention op,
-                                                                       int slice_tokens,
-                                                                       attend_scratch scratch) {
+template <typename T, typename Cell, int HEAD, bool WIDE, int EIGHTS>
+__global__ __launch_bounds__(MAX_THREADS<EIGHTS>,
+                             1) static void attend_kernel(batch batch, attention op,
+                                                          int slice_tokens,
+                                                          attend_scratch scratch) {
   extern __shared__ uint4 shared[];
   auto *of_warp = (warp_space<Cell, HEAD> *)shared;
-  auto &own = of_warp[warp_index()];
+  int warp = uniform_warp_index();
+  auto &own = of_warp[warp];
   auto &space = *(workspace<T, HEAD> *)(of_warp + warp_count());
   release_next();
   // While weights stream a load takes microseconds, so the way to the pages is only two loads long.
@@ -121,7 +127,7 @@ __global__ __launch_bounds__(MAX_THREADS, 1) static void attend_kernel(batch bat
   int key_count = WIDE ? max(all.last + 1 - split.position, 0) : 1;
   int lowest_page = all.first / PAGE_TOKENS, new_page = split.position / PAGE_TOKENS;
   int seen_pages = CEIL_DIV(all.last + 1, PAGE_TOKENS) - lowest_page;
-  int first_page = lowest_page + seen_pages * split.part / split.part_count + warp_index();
+  int first_page = lowest_page + seen_pages * split.part / split.part_count + warp;
   int end_page = lowest_page + seen_pages * (split.part + 1) / split.part_count;
   page_ids ids = {page_table_of(&batch, split.slot), first_page, end_page};
   ids.look_ahead();
@@ -131,11 +137,14 @@ __global__ __launch_bounds__(MAX_THREADS, 1) static void attend_kernel(batch bat
   const rotation *rotations = batch.rotations + split.token * (HEAD / 2);
   rotation turn = rotations[threadIdx.x % (HEAD / 2)];
 
+  Cell *head_cells = cache + kv_page_offset(&op, 0, kv_head);
+  unsigned page_cells = kv_page_offset(&op, 1, 0);
+  auto page_at = [&](unsigned id) { return head_cells + (size_t)id * page_cells; };
   auto copy_next_page = [&](int stage) {
     constexpr reuse REUSE = WIDE ? READ_AGAIN : READ_ONCE;
     int page = first_page + ids.turn * warp_count(),
         old_count = split.position - page * PAGE_TOKENS;
-    const Cell *from = cache + kv_page_offset(&op, ids.next(), kv_head);
+    const Cell *from = page_at(ids.next());
     if (page < end_page) {
       copy_page<REUSE>(own.pages[stage].keys, 0, from, old_count);
       copy_page<REUSE>(own.pages[stage].values, 0, from + PAGE_TOKENS * HEAD, old_count);
@@ -147,26 +156,27 @@ __global__ __launch_bounds__(MAX_THREADS, 1) static void attend_kernel(batch bat
   for (int i = HEAD / 2 + threadIdx.x; WIDE && i < width * HEAD / 2; i += blockDim.x)
     space.token(i / (HEAD / 2)).rotations[i % (HEAD / 2)] = rotations[i];
 
-  // Rows past the task's queries repeat its last.
-  queries<HEAD> q;
-  auto query_in = [&](int r) { return min(lane_index() / 4 + 8 * r, task.query_count() - 1); };
-  for (int r = 0; r < 2; r++) {
-    sight sight = WIDE ? sight_at(task.token_of(query_in(r)) - split.token) : all;
-    q.first[r] = sight.first, q.last[r] = sight.last;
-  }
+  // Those past the task's queries repeat its last.
+  eight_queries<Cell, HEAD> queries[EIGHTS];
+  auto real = [&](int query) { return min(query, task.query_count() - 1); };
+#pragma unroll
+  for (int e = 0; e < EIGHTS; e++)
+    for (int i = 0; i < 2; i++) {
+      int token = task.token_of(real(8 * e + lane_index() % 4 * 2 + i));
+      queries[e].sights[i] = WIDE ? sight_at(token - split.token) : all;
+    }
   if (warp_index() == 0)
     prefetch(op.query_norm, HEAD * sizeof(T)), prefetch(op.key_norm, HEAD * sizeof(T));
-  await_previous();
+  if (!batch.chunk_count) await_previous();
   load_heads(space, op, task, split.token, split.position, key_count);
-  q.template load<Cell, IS_NARROW<Cell>>(space.queries[query_in(0)], space.queries[query_in(1)],
-                                         scales.x);
+#pragma unroll
+  for (int e = 0; e < EIGHTS; e++) queries[e].load(space.queries[real(8 * e + lane_index() / 4)]);
 
   for (int page = first_page, stage = 0; page < end_page; page += warp_count()) {
     await_copies<SPLIT_STAGES - 1>();
     __syncwarp();
     if (page >= new_page) {
-      Cell *cells = cache + kv_page_offset(
-                                &op, WIDE && page > new_page ? last_page_id : new_page_id, kv_head);
+      Cell *cells = page_at(WIDE && page > new_page ? last_page_id : new_page_id);
       int first = page * PAGE_TOKENS - split.position;
       for (int i = WIDE ? max(first, 0) : 0; i < (WIDE ? min(key_count, first + PAGE_TOKENS) : 1);
            i++)
@@ -174,13 +184,13 @@ __global__ __launch_bounds__(MAX_THREADS, 1) static void attend_kernel(batch bat
                               start <= i && i < end ? cells : nullptr, i - first, scales);
       __syncwarp();
     }
-    attend_tile(q, own.pages[stage], page * PAGE_TOKENS, true);
+    attend_page(queries, own.pages[stage], page * PAGE_TOKENS, score_scale(HEAD) * scales.x);
     __syncwarp();
     copy_next_page(stage);
-    stage = (stage + 1) % SPLIT_STAGES;
+    if (++stage == SPLIT_STAGES) stage = 0;
   }
 
-  spill_records<IS_NARROW<Cell>>(own.results, q, task.query_count());
+  spill_records(own.results, queries, task.query_count());
   __syncthreads();
   int first_record = split.first_record * gridDim.x + blockIdx.x;
   auto *parts = (records<HEAD> *)scratch.records + first_record;
@@ -190,27 +200,35 @@ __global__ __launch_bounds__(MAX_THREADS, 1) static void attend_kernel(batch bat
   if (split.part_count > 1 && arrive_last(scratch.arrivals + first_record, split.part_count))
     merge_records<T, HEAD>(*parts, split.part_count, gridDim.x * sizeof *parts, nullptr, op, task,
                            scales.y);
+  if (batch.chunk_count && blockIdx.x + blockIdx.y == 0) await_previous();
 }
 
-template <int HEAD, bool WIDE>
+template <int HEAD, bool WIDE, int EIGHTS>
 static void launch_shape(cuda_device *cuda, const batch *batch, const attention *op) {
   using space = workspace<__half, HEAD>;
   size_t block_bytes = sizeof(space) + batch->decode_width * sizeof(typename space::new_token);
   size_t warp_bytes =
       op->kv_scales ? sizeof(warp_space<__nv_fp8_e4m3, HEAD>) : sizeof(warp_space<__half, HEAD>);
-  split_grid splits =
-      cuda_split_grid(cuda, batch, op->head_count, op->kv_head_count, op->group_size);
+  split_grid splits = cuda_split_grid(cuda, batch, op->head_count, op->kv_head_count,
+                                      op->group_size, op->kv_scales);
   int warps = min(splits.warp_count, (int)((cuda->block_shared_bytes - block_bytes) / warp_bytes));
   dim3 grid(splits.block_count, batch->decode_count + splits.spare_count);
   WITH_CACHE_TYPES(cuda, op,
-                   launch<attend_kernel<T, Cell, HEAD, WIDE>>(
+                   launch<attend_kernel<T, Cell, HEAD, WIDE, EIGHTS>>(
                        cuda, grid, warps * WARP, warps * warp_bytes + block_bytes, *batch, *op,
                        splits.slice_tokens, cuda->scratch.attend));
 }
 
-void cuda_attend_decodes(cuda_device *cuda, const batch *batch, const attention *op) {
+template <int HEAD>
+static void launch_head(cuda_device *cuda, const batch *batch, const attention *op) {
   if (batch->decode_width > 1)
-    (op->head_size == 64 ? launch_shape<64, true> : launch_shape<128, true>)(cuda, batch, op);
+    launch_shape<HEAD, true, 2>(cuda, batch, op);
+  else if (MIN(op->group_size, op->head_count) > SPLIT_FEW_QUERIES)
+    launch_shape<HEAD, false, 2>(cuda, batch, op);
   else
-    (op->head_size == 64 ? launch_shape<64, false> : launch_shape<128, false>)(cuda, batch, op);
+    launch_shape<HEAD, false, 1>(cuda, batch, op);
+}
+
+void cuda_attend_decodes(cuda_device *cuda, const batch *batch, const attention *op) {
+  (op->head_size == 64 ? launch_head<64> : launch_head<128>)(cuda, batch, op);
 }

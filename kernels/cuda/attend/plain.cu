@@ -5,14 +5,15 @@
 constexpr int WARPS = 8;
 constexpr int MAX_HEAD_SIZE = 256;
 
-// A block takes a token. Heads here are the query heads and then the KV heads.
+// A block takes a token. Heads here are the query heads and then the KV heads. It releases
+// only once `qkv` is there, for all later kernels to read.
 template <typename T, typename Cell, int WIDTH>
 __global__ static void rotate_and_store_kernel(batch batch, attention op, int first_token) {
-  release_next();
   int t = first_token + blockIdx.x, size = op.head_size;
   batch_token token = batch.tokens[t];
   const rotation *rotations = batch.rotations + t * (size / 2);
   await_previous();
+  release_next();
   if (token.slot == NO_SLOT) return;
   float2 scales = scales_of<Cell>(op);
   Cell *cell = (Cell *)kv_layer(&batch, &op) +
@@ -31,8 +32,10 @@ __global__ static void rotate_and_store_kernel(batch batch, attention op, int fi
                        1);
     if constexpr (IS_NARROW<Cell>) {
       __syncwarp();
-      for (int i = lane_index(); i < size; i += WARP)
-        key[i] = Cell((float)from[i] / scales.x), value[i] = Cell((float)new_value[i] / scales.y);
+      for (int i = lane_index(); i < size / 2; i += WARP) {
+        ((uint16_t *)key)[i] = narrow_pair<T>(((const uint32_t *)from)[i], 1 / scales.x);
+        ((uint16_t *)value)[i] = narrow_pair<T>(((const uint32_t *)new_value)[i], 1 / scales.y);
+      }
     } else {
       for (int i = lane_index(); i < size / 2; i += WARP)
         ((uint32_t *)value)[i] = ((const uint32_t *)new_value)[i];

@@ -1,4 +1,4 @@
-// What the attention kernels share: rotating a head, and one warp's pass over a tile of keys.
+// Rotating a head, and one warp's pass over a tile of keys for the queries of a prompt.
 #pragma once
 
 #include <float.h>
@@ -64,19 +64,14 @@ template <int HEAD> struct queries {
   float sum[2];          // This lane's share of the weights.
   int first[2], last[2]; // The positions that each row sees.
 
-  // Takes this lane's two rows, and starts with no keys seen. Against a narrow_page, a lane needs
-  // four channels in a row.
-  template <typename Cell, bool IN_FOURS = false, typename T>
+  // Takes this lane's two rows, and starts with no keys seen.
+  template <typename Cell, typename T>
   __device__ void load(const T *upper, const T *lower, float key_scale) {
 #pragma unroll
     for (int k = 0; k < HEAD / 16; k++)
-      for (int i = 0; i < 4; i++) {
-        int word = IN_FOURS ? lane_index() % 4 * 2 + i / 2 : i / 2 * 4 + lane_index() % 4;
-        uint32_t pair = ((const uint32_t *)(i % 2 ? lower : upper))[8 * k + word];
-        float2 values = unpack<T>(pair);
-        fragments[k][i] =
-            std::is_same_v<T, wide<Cell>> ? pair : pack<wide<Cell>>(values.x, values.y);
-      }
+      for (int i = 0; i < 4; i++)
+        fragments[k][i] = convert_pair<wide<Cell>, T>(
+            ((const uint32_t *)(i % 2 ? lower : upper))[8 * k + i / 2 * 4 + lane_index() % 4]);
     scale = score_scale(HEAD) * key_scale;
 #pragma unroll
     for (int n = 0; n < HEAD / 8; n++)
@@ -148,31 +143,4 @@ __device__ void attend_tile(queries<HEAD> &q, kv_tile<Cell, HEAD, KEYS> &kv, int
       multiply_tiles<T>(q.weighted[n], weights[k], b[0], b[1]);
       multiply_tiles<T>(q.weighted[n + 1], weights[k], b[2], b[3]);
     }
-}
-
-// Of each 16 channels, a lane's weighted values are then those of 0 and 2 of four in a row, and
-// after them those of 1 and 3.
-template <int HEAD>
-__device__ void attend_tile(queries<HEAD> &q, keys_and_values<narrow_page<HEAD>> &kv, int position,
-                            bool masked) {
-  int row = lane_index() % 16, other = lane_index() / 16;
-  float scores[2][4] = {};
-  uint32_t b[4], weights[1][4];
-#pragma unroll
-  for (int k = 0; k < HEAD / 16; k += 2) {
-    load_matrices(b, kv.keys.at(row, k + other));
-    for (int i = 0; i < 4; i++)
-      multiply_tiles<__half>(scores[i % 2], q.fragments[k + i / 2], widen_cells(b[i]),
-                             widen_cells(b[i] >> 16));
-  }
-  weigh_scores<__half, HEAD, PAGE_TOKENS>(q, scores, weights, position, masked);
-#pragma unroll
-  for (int k = 0; k < HEAD / 16; k += 2) {
-    load_matrices_transposed(b, kv.values.at(row, k + other));
-    for (uint32_t &cells : b) cells = __byte_perm(cells, 0, 0x3120);
-    for (int i = 0; i < 4; i++)
-      multiply_tiles<__half>(q.weighted[2 * k + i], weights[0],
-                             widen_cells(b[i / 2 * 2] >> i % 2 * 16),
-                             widen_cells(b[i / 2 * 2 + 1] >> i % 2 * 16));
-  }
 }

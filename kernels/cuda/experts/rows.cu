@@ -20,15 +20,15 @@ __device__ static routed_row row_of(const grouped_projection &op, const expert_s
 // A block takes a route. It releases only once the groups are there, for all later kernels to read.
 template <typename T>
 __global__ static void gather_kernel(grouped_projection op, expert_scratch scratch) {
+  norm_weights norm(op.norm, op.weights.first.columns);
   await_previous();
   release_next();
   routed_row routed = row_of(op, scratch, blockIdx.x);
   if (routed.row == NO_ROW) return;
-  int size = op.weights.first.columns;
-  size_t pieces = size / PIECE;
+  size_t pieces = norm.size / PIECE;
   norm_row<T>((piece *)scratch.rows + routed.row * pieces,
-              (const piece *)op.in + blockIdx.x / op.choice_count * pieces, op.norm, size,
-              op.norm_epsilon, routed.weight);
+              (const piece *)op.in + blockIdx.x / op.choice_count * pieces, norm, op.norm_epsilon,
+              routed.weight);
 }
 
 void cuda_gather_rows(cuda_device *cuda, const grouped_projection *op) {

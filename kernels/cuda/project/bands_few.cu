@@ -7,14 +7,22 @@
 #include <algorithm>
 
 #include "kernels/cuda/project/fused.cuh"
+#include "kernels/cuda/project/lookahead.cuh"
 #include "kernels/cuda/project/ring.cuh"
 
-constexpr int BLOCKS_PER_SM = 2, MAX_CONSUMERS = 8, FEEDERS = 2, BAND_PAIRS = BAND_ROWS / 2;
+constexpr int MAX_CONSUMERS = 8, FEEDERS = 2, BAND_PAIRS = BAND_ROWS / 2;
+constexpr int MAX_THREADS = (MAX_CONSUMERS + FEEDERS) * WARP;
+
+// A block of an expert can fetch nothing until it has found its group, so more share an SM.
+constexpr int blocks_per_sm(bool is_grouped) {
+  return is_grouped ? 3 : 2;
+}
 
 struct few_plan {
   ring_shape ring;
   int slice_count, slice_units; // The warps that share a band, and the units of each in a stage.
   int pitch;                    // Of a stage's inputs, in bytes: the tokens', then the norm's.
+  lookahead next;
 };
 
 // What a warp has gathered for eight tokens.
@@ -23,12 +31,23 @@ struct alignas(16) token_sums {
   float squares[4]; // The inputs times themselves, of which the diagonal counts.
 };
 
+template <typename Reader>
+__device__ static void feed_weights(weight_feeder<Reader> feeder, band_tile tile,
+                                    const lookahead &next) {
+  feeder.feed(tile, READ_ONCE);
+  if (!next.piece_count) return;
+  await_previous();
+  feeder.await_all_but(0);
+  next.fetch();
+}
+
 template <typename T>
 __device__ static void feed_inputs(ring &ring, const few_plan &plan, char *stages,
                                    const projection &op, band_tile tile) {
   int columns = op.weight.columns;
   prefetch(op.norm, columns * sizeof(T));
   await_previous();
+  if (lane_index() == 0) ring.previous_ended.arrive();
   ring_place place;
   for (int unit = 0; unit < tile.end_unit; unit += plan.ring.unit_count) {
     int width = tile.units_from(unit, plan.ring) * UNIT_COLUMNS;
@@ -51,12 +70,13 @@ __device__ static void feed_inputs(ring &ring, const few_plan &plan, char *stage
 // All warps apply the norm's weights. Those of the block's first band also sum the squares.
 enum norm_duty { NO_NORM, WEIGHS, WEIGHS_AND_SQUARES };
 
-// Where this lane points `load_matrices` in the first stage.
+// Where this lane points `load_matrices` in the first stage, for its unit `start`.
 template <int TILES> struct input_rows {
   int tokens[TILES], norm;
 
-  __device__ input_rows(const projection &op, const few_plan &plan, char *stages) {
-    int first = shared_address(stages) + lane_index() / 8 * sizeof(uint4);
+  __device__ input_rows(const projection &op, const few_plan &plan, char *stages, int start) {
+    int first = shared_address(stages) + start * UNIT_COLUMNS * sizeof(__half) +
+                lane_index() / 8 * sizeof(uint4);
     for (int t = 0; t < TILES; t++)
       tokens[t] = kept(first + min(8 * t + lane_index() % 8, op.token_count - 1) * plan.pitch);
     norm = kept(first + op.token_count * plan.pitch);
@@ -94,17 +114,18 @@ __device__ static void multiply_unit(token_sums (&sums)[TILES], auto widen, unit
       sums[t].products[i] += unscaled[t][i] * (i < 2 ? part.scales.x : part.scales.y);
 }
 
-template <typename T, norm_duty DUTY, typename Reader, int TILES>
+template <typename T, norm_duty DUTY, bool IN_TWOS, typename Reader, int TILES>
 __device__ static void consume(token_sums (&sums)[TILES], staged_band<Reader> &band,
                                const input_rows<TILES> &rows, ring &ring, const few_plan &plan,
-                               const bands &bands, int slice) {
-  int start = slice * plan.slice_units;
+                               const bands &bands) {
+  if constexpr (IN_TWOS)
+    if (!plan.ring.in_twos) return consume<T, DUTY, false>(sums, band, rows, ring, plan, bands);
   ring_place place;
   for (int first = 0; first < bands.unit_count; first += plan.ring.unit_count) {
     ring.await_stage(place);
-    band.template read<TILES == 1>(
-        bands, place.offset, first, start, min(start + plan.slice_units, bands.unit_count - first),
-        [&](auto widen, unit_part part, int i) {
+    int count = min(plan.slice_units, bands.unit_count - first - band.start);
+    band.template read<IN_TWOS>(
+        bands, plan.ring, place.offset, first, count, [&](auto widen, unit_part part, int i) {
           multiply_unit<T, Reader::HAS_SCALES, DUTY>(sums, widen, part, rows,
                                                      place.offset + i * UNIT_COLUMNS * sizeof(T));
         });
@@ -130,23 +151,22 @@ template <int TILES> struct spilled_sums {
   }
 };
 
-template <typename T, typename Reader, int TILES>
-__global__
-__launch_bounds__((MAX_CONSUMERS + FEEDERS) * WARP, BLOCKS_PER_SM + 1) static void few_bands_kernel(
+template <typename T, typename Reader, int TILES, bool GROUPED>
+__global__ __launch_bounds__(MAX_THREADS, blocks_per_sm(GROUPED)) static void few_bands_kernel(
     projection op, grouping grouping, bands bands, few_plan plan,
     const __grid_constant__ band_maps maps) {
   extern __shared__ __align__(128) char stages[];
   __shared__ ring ring;
   int warp = uniform_warp_index(), band_count = plan.ring.band_count;
   int consumer_count = band_count * plan.slice_count;
-  route_group group = open_slice<T>(op, grouping);
-  if (op.token_count <= 0) return;
+  route_group group = open_slice<T, GROUPED>(op, grouping);
+  if (GROUPED && op.token_count <= 0) return;
   int first_band = blockIdx.x * band_count;
   band_tile tile = {group.expert * bands.per_matrix + first_band, 0, bands.unit_count};
   ring.init(maps.exist, false, consumer_count * WARP);
   __syncthreads();
   if (warp == consumer_count)
-    return weight_feeder<Reader>{ring, plan.ring, bands, maps, stages}.feed(tile, READ_ONCE);
+    return feed_weights<Reader>({ring, plan.ring, bands, maps, stages}, tile, plan.next);
   if (warp > consumer_count) return feed_inputs<T>(ring, plan, stages, op, tile);
 
   // A warp finishes its own band, for four tokens at a time.
@@ -154,19 +174,20 @@ __launch_bounds__((MAX_CONSUMERS + FEEDERS) * WARP, BLOCKS_PER_SM + 1) static vo
       token = slice * 4 + lane_index() / BAND_PAIRS;
   int row = (first_band + band) * BAND_ROWS + lane_index() % BAND_PAIRS * 2;
   auto finishes = [&] { return token < op.token_count && row < op.weight.rows; };
-  staged_band<Reader> staged(bands, plan.ring, stages, band);
+  staged_band<Reader> staged(bands, plan.ring, stages, band, slice * plan.slice_units);
   staged.reader.open(bands, min(tile.first_band + band, bands.count - 1), 0);
-  input_rows<TILES> rows(op, plan, stages);
+  input_rows<TILES> rows(op, plan, stages, staged.start);
   await_previous();
   row_pair<T> pair;
   if (finishes()) pair.fetch(op, group.first_row + token, row);
   token_sums sums[TILES] = {};
+  constexpr bool IN_TWOS = Reader::HAS_SCALES && (TILES == 1 || !GROUPED);
   if (!op.norm)
-    consume<T, NO_NORM>(sums, staged, rows, ring.kept(), plan, bands, slice);
+    consume<T, NO_NORM, IN_TWOS>(sums, staged, rows, ring.kept(), plan, bands);
   else if (band)
-    consume<T, WEIGHS>(sums, staged, rows, ring.kept(), plan, bands, slice);
+    consume<T, WEIGHS, IN_TWOS>(sums, staged, rows, ring.kept(), plan, bands);
   else
-    consume<T, WEIGHS_AND_SQUARES>(sums, staged, rows, ring.kept(), plan, bands, slice);
+    consume<T, WEIGHS_AND_SQUARES, IN_TWOS>(sums, staged, rows, ring.kept(), plan, bands);
 
   auto &spilled = *(spilled_sums<TILES> *)stages;
   synchronize_first_warps(consumer_count);
@@ -187,22 +208,21 @@ __launch_bounds__((MAX_CONSUMERS + FEEDERS) * WARP, BLOCKS_PER_SM + 1) static vo
   }
 }
 
-// A block of an expert can fetch nothing until it has found its group, so more share an SM.
-static int blocks_per_sm(const grouping &grouping) {
-  return BLOCKS_PER_SM + !!grouping.groups;
-}
-
 template <typename Reader>
 static few_plan plan_for(const cuda_device *cuda, const projection *op, const grouping &grouping,
                          const bands &bands) {
   constexpr int STAGE_WEIGHT_BYTES = 16 * MAX(Reader::UNIT_BYTES, 1024), LEAST_STAGES = 3;
-  int places = blocks_per_sm(grouping) * cuda->sm_count;
-  int room = ring_room(cuda, blocks_per_sm(grouping));
+  int places = blocks_per_sm(grouping.groups) * cuda->sm_count;
+  int room = ring_room(cuda, blocks_per_sm(grouping.groups));
   int read_count = grouping.most_groups * bands.per_matrix;
   int wave_count = CEIL_DIV(read_count, places * MAX_CONSUMERS);
   int band_count = CEIL_DIV(read_count, wave_count * places);
   // How many groups there are is not known here, so the last wave may be nearly empty.
   if (grouping.groups && wave_count > 1) band_count = MAX_CONSUMERS / 2;
+  // Such a matrix follows attention, and is read while that runs. It makes do with half the places,
+  // and leaves the others to the next kernel.
+  bool is_brief = !op->norm && !grouping.groups && bands.stride <= (size_t)room;
+  if (is_brief && read_count > cuda->sm_count) band_count = MAX(band_count, 2);
   int row_count = most_tokens(grouping) + !!op->norm, unit_groups = most_groups_in(bands, 1);
   int unit_bytes = band_count * (Reader::UNIT_BYTES + unit_groups * bands.record_bytes) +
                    row_count * UNIT_COLUMNS * sizeof(__half);
@@ -215,28 +235,37 @@ static few_plan plan_for(const cuda_device *cuda, const projection *op, const gr
   if (Reader::HAS_SCALES && plan.slice_units > 1) plan.slice_units &= ~1; // To be read in twos.
   int unit_count = plan.slice_count * plan.slice_units;
   plan.pitch = padded(unit_count * UNIT_COLUMNS) * sizeof(__half);
-  plan.ring = ring_shape_for<Reader>(bands, band_count, unit_count, row_count * plan.pitch,
-                                     BOX_ALIGNMENT, room);
+  plan.ring = ring_shape_for<Reader>(cuda, bands, band_count, unit_count, row_count * plan.pitch,
+                                     BOX_ALIGNMENT, blocks_per_sm(grouping.groups));
+  plan.ring.in_twos &= plan.slice_units % 2 == 0;
+  // For each place, what memory brings while a brief kernel multiplies, or between two others.
+  plan.next = lookahead_of(op->next, places * (is_brief ? 54 << 10 : 24 << 10));
   return plan;
 }
 
 // Blocks that stream take their whole share of shared memory, or they would crowd onto the SMs that
 // come free first. Those that hold all their weights at once leave room for a later kernel's.
-template <typename T, typename Reader, int TILES>
+template <typename T, typename Reader, int TILES, bool GROUPED>
 static void launch_tiles(cuda_device *cuda, const projection *op, const grouping &grouping) {
   bands bands = bands_of(op->weight, grouping.expert_count);
   few_plan plan = plan_for<Reader>(cuda, op, grouping, bands);
   size_t whole_bytes =
       (size_t)CEIL_DIV(bands.unit_count, plan.ring.unit_count) * plan.ring.stage_bytes;
-  launch<few_bands_kernel<T, Reader, TILES>>(
+  launch<few_bands_kernel<T, Reader, TILES, GROUPED>>(
       cuda, grid_of(CEIL_DIV(bands.per_matrix, plan.ring.band_count), grouping),
       (plan.ring.band_count * plan.slice_count + FEEDERS) * WARP,
-      MIN(MAX(whole_bytes, sizeof(spilled_sums<TILES>)), ring_room(cuda, blocks_per_sm(grouping))),
+      MIN(MAX(whole_bytes, sizeof(spilled_sums<TILES>)),
+          ring_room(cuda, blocks_per_sm(grouping.groups))),
       *op, grouping, bands, plan, map_bands<Reader>(cuda, bands, plan.ring));
 }
 
-void cuda_project_few_bands(cuda_device *cuda, const projection *op, grouping grouping) {
+template <bool GROUPED>
+static void launch_format(cuda_device *cuda, const projection *op, const grouping &grouping) {
   WITH_READER(cuda, op->weight,
-              (grouping.most_rows <= 8 ? launch_tiles<T, Reader, 1>
-                                       : launch_tiles<T, Reader, 2>)(cuda, op, grouping));
+              (grouping.most_rows <= 8 ? launch_tiles<T, Reader, 1, GROUPED>
+                                       : launch_tiles<T, Reader, 2, GROUPED>)(cuda, op, grouping));
+}
+
+void cuda_project_few_bands(cuda_device *cuda, const projection *op, grouping grouping) {
+  (grouping.groups ? launch_format<true> : launch_format<false>)(cuda, op, grouping);
 }

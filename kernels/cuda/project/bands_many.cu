@@ -1,23 +1,7 @@
 // A projection of many tokens through a matrix that is not plain, with its bias and finish, on
-// Hopper. The weights are widened into the registers of `wgmma`, and the tokens are its shared
-// operand.
+// Hopper. Two warps feed a ring with weights and inputs, and eight multiply a band each.
 #include "kernels/cuda/project/tile_finish.cuh"
-
-template <typename Reader> constexpr bool IS_ROUNDED = sizeof(typename Reader::operand) == 1;
-
-template <typename Reader, int TOKENS>
-constexpr int UNIT_INPUT_BYTES = sizeof(typename Reader::operand) * TOKENS *UNIT_COLUMNS;
-
-// Waiting for a stage costs a warp more, beside its work, the narrower the units are.
-template <typename Reader, int TOKENS>
-constexpr int STAGE_UNITS = UNIT_INPUT_BYTES<Reader, TOKENS> > 16 << 10 ? 1
-                            : TOKENS <= 64 && Reader::UNIT_BYTES <= 512 ? 4
-                                                                        : 2;
-
-struct many_plan : tiling {
-  ring_shape ring;
-  const float *token_scales; // Of rounded inputs.
-};
+#include "kernels/cuda/project/tile_products.cuh"
 
 #ifdef HAS_WARPGROUPS
 // By one thread. What lies beyond the tokens or the columns arrives as zeros.
@@ -29,8 +13,9 @@ __device__ static void feed_inputs(ring &ring, const many_plan &plan, char *stag
   for (int index = blockIdx.y; index < plan.tile_count(); index += gridDim.y) {
     tile tile = plan.at(index, bands, plan.ring.unit_count);
     await_previous();
+    if (index == blockIdx.y) ring.previous_ended.arrive();
     for (int unit = tile.first_unit; unit < tile.end_unit; unit += plan.ring.unit_count) {
-      int unit_count = tile.units_from(unit, plan.ring);
+      int unit_count = IS_ROUNDED<Reader> ? plan.ring.unit_count : tile.units_from(unit, plan.ring);
       arrivals &arrivals = ring.inputs[place.stage];
       ring.await_room(place);
       arrivals.expect(unit_count * UNIT_INPUT_BYTES<Reader, TOKENS>);
@@ -45,78 +30,6 @@ __device__ static void feed_inputs(ring &ring, const many_plan &plan, char *stag
       }
       place.advance(plan.ring);
     }
-  }
-}
-
-// The sums are kept in multiples of the scales of the group that is being added to them, so that
-// no weight is rounded. A scale too small to divide by is as good as zero.
-struct running_scales {
-  float2 now = {1, 1};
-  int group = -1;
-
-  template <int COUNT> __device__ void change(float (&sums)[COUNT][4], float2 scales) {
-    constexpr float LEAST = 0x1p-64F;
-    scales = {fabsf(scales.x) < LEAST ? LEAST : scales.x,
-              fabsf(scales.y) < LEAST ? LEAST : scales.y};
-    float2 ratios = {now.x * quick_inverse(scales.x), now.y * quick_inverse(scales.y)};
-    await_products(sums);
-#pragma unroll
-    for (int n = 0; n < COUNT; n++)
-      for (int i = 0; i < 4; i++) sums[n][i] *= i < 2 ? ratios.x : ratios.y;
-    now = scales;
-  }
-};
-
-// Half a unit is widened while the tensor cores work on the half before.
-template <int TOKENS, typename Reader>
-__device__ static void multiply_tile(float (&sums)[TOKENS / 8][4], staged_band<Reader> &band,
-                                     ring &ring, const many_plan &plan, ring_place &place,
-                                     panel stages, const bands &bands, band_tile tile) {
-  using T = typename Reader::operand;
-  constexpr int HALF = UNIT_FRAGMENTS / 2, OPERANDS = IS_ROUNDED<Reader> ? 1 : HALF;
-  constexpr bool IN_TWOS = STAGE_UNITS<Reader, TOKENS> != 1 && !IS_ROUNDED<Reader>;
-  running_scales scales;
-  arrivals *used = nullptr; // Of a stage that only the products in flight still read.
-  int lane = kept(lane_index());
-  auto free_used = [&] {
-    if (used && lane < plan.sharers) used->arrive_in_block(plan.sharers > 1 ? lane : blockIdx.x);
-    used = nullptr;
-  };
-  for (int first = tile.first_unit; first < tile.end_unit; first += plan.ring.unit_count) {
-    ring.await_stage(place);
-    band.template read<IN_TWOS>(
-        bands, place.offset, first, 0, tile.units_from(first, plan.ring),
-        [&](auto widen, unit_part part, int i) {
-          panel inputs = stages.after(place.offset).after(i * UNIT_INPUT_BYTES<Reader, TOKENS>);
-#pragma unroll
-          for (int f = 0; f < UNIT_FRAGMENTS; f += HALF) {
-            fragment weights[OPERANDS];
-            widen(weights, f, HALF);
-            if (Reader::HAS_SCALES && part.group != scales.group) scales.change(sums, part.scales);
-            scales.group = part.group;
-            begin_products(sums);
-            for (int k = 0; k < OPERANDS; k++)
-              multiply_panel<T, false, TOKENS>(sums, weights[k],
-                                               inputs.after((f + k) * 16 * sizeof(T)), true);
-            commit_products();
-            await_older_products<1>();
-            if (f == 0) free_used();
-          }
-        });
-    used = &ring.consumed[place.stage];
-    place.advance(plan.ring);
-  }
-  await_products(sums);
-  free_used();
-  if (Reader::HAS_SCALES) scales.change(sums, {1, 1});
-}
-
-template <int EIGHTS>
-__device__ static void scale_tokens(float (&sums)[EIGHTS][4], const float *scales) {
-#pragma unroll
-  for (int n = 0; n < EIGHTS; n++) {
-    float2 two = *(const float2 *)(scales + 8 * n);
-    for (int i = 0; i < 4; i++) sums[n][i] *= i % 2 ? two.y : two.x;
   }
 }
 
@@ -138,8 +51,12 @@ __device__ static void consume(ring &ring, arrivals &sent, const many_plan &plan
     int token = tile.first_token + lane_index() % 4 * 2, end_token = tile.end_token;
     uint32_t bias = op.bias && row < op.weight.rows ? ((const uint32_t *)op.bias)[row / 2] : 0;
     float sums[TOKENS / 8][4] = {};
-    multiply_tile<TOKENS>(sums, staged, ring, plan, place, stages, bands, tile);
-    if (IS_ROUNDED<Reader>) scale_tokens(sums, plan.token_scales + token);
+    if constexpr (IS_ROUNDED<Reader>) {
+      multiply_rounded_tile<TOKENS>(sums, staged, ring, plan, place, stages, bands, tile);
+      scale_tokens(sums, plan.token_scales + token);
+    } else {
+      multiply_tile<TOKENS>(sums, staged, ring, plan, place, stages, bands, tile);
+    }
     if ((index += gridDim.y) < plan.tile_count()) tile = open(index);
     float4 *parts = (float4 *)stages + threadIdx.x;
     if (plan.split > 1) send_parts(sums, sent, parts, plan.split);
@@ -224,9 +141,9 @@ static void launch_tiling(cuda_device *cuda, const projection *op, const bands &
   int stage_units = most_groups_in(bands, 1) <= 2 ? STAGE_UNITS<Reader, TOKENS> : 1;
   size_t room = ring_room(cuda, blocks_per_sm(TOKENS));
   many_plan plan = {tiling,
-                    ring_shape_for<Reader>(bands, TILE_BANDS, stage_units,
+                    ring_shape_for<Reader>(cuda, bands, TILE_BANDS, stage_units,
                                            stage_units * UNIT_INPUT_BYTES<Reader, TOKENS>,
-                                           SWIZZLE_ALIGNMENT, room),
+                                           SWIZZLE_ALIGNMENT, blocks_per_sm(TOKENS)),
                     cuda->scratch.project.token_scales};
   int cluster_size = tiling.split * tiling.sharers;
   int cluster_count = CEIL_DIV(tiling.tile_count(), CEIL_DIV(tiling.tile_count(), at_once));

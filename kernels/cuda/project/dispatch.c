@@ -12,7 +12,7 @@ static bool suits_short_blocks(const struct cuda_device *cuda, const struct proj
 static bool suits_fp8_products(const struct cuda_device *cuda, const struct projection *op) {
   struct format format = op->weight.format;
   return cuda->has_warpgroups && format.kind == FORMAT_FP8 &&
-         format.group_columns % UNIT_COLUMNS == 0 && op->token_count > UNROUNDED_MAX_TOKENS &&
+         format.group_columns % (2 * UNIT_COLUMNS) == 0 && op->token_count > UNROUNDED_MAX_TOKENS &&
          (size_t)op->token_count * rounded_pitch(op) <= cuda->scratch.project.ungated_bytes;
 }
 

@@ -7,7 +7,7 @@
 // The blocks already fill the card and keep memory busy, so other tile heights, or a split of the
 // columns over blocks, gain nothing. While weights stream at the full rate any other load takes 2
 // to 3 us, which is why the early loads are paced, and why the next kernel's weights are not
-// prefetched: that costs a whole model more than it gives a small shard.
+// prefetched: with plain ones that costs a whole model more than it gives a small shard.
 #include "kernels/cuda/project/fused.cuh"
 
 constexpr int ROWS = 16, WARPS = 8, THREADS = WARPS * WARP;
@@ -131,8 +131,7 @@ __global__ __launch_bounds__(THREADS, 2) static void project_few_kernel(projecti
                                                                         grouping grouping,
                                                                         int wave_rows) {
   extern __shared__ uint4 shared[];
-  if (!SLICED) release_next();
-  route_group slice = SLICED ? open_slice<T>(op, grouping) : route_group{};
+  route_group slice = open_slice<T, SLICED>(op, grouping);
   if (SLICED && op.token_count <= 0) return;
   int columns = op.weight.columns, step_count = CEIL_DIV(columns, S::COLUMNS);
   int first_row = blockIdx.x * ROWS, row_count = min(ROWS, op.weight.rows - first_row);
@@ -201,7 +200,7 @@ __global__ __launch_bounds__(THREADS, 2) static void project_few_kernel(projecti
   pair.finish(op, y, squares);
 }
 
-template <typename S>
+template <typename S, bool SLICED>
 static bool launch_if_it_fits(cuda_device *cuda, const projection *op, const grouping &grouping,
                               int blocks_per_sm) {
   // The barriers, and the shared memory that the driver keeps for each block.
@@ -212,20 +211,23 @@ static bool launch_if_it_fits(cuda_device *cuda, const projection *op, const gro
     return false;
   dim3 grid = grid_of(CEIL_DIV(op->weight.rows, ROWS), grouping);
   int wave_rows = blocks_per_sm * cuda->sm_count * ROWS;
-  WITH_ACTIVATION_TYPE(
-      cuda, if (grouping.groups || grid.y > 1) launch<project_few_kernel<T, S, true>>(
-                cuda, grid, THREADS, shared_bytes, *op, grouping, 0);
-      else launch<project_few_kernel<T, S, false>>(cuda, grid, THREADS, shared_bytes, *op, grouping,
-                                                   wave_rows));
+  WITH_ACTIVATION_TYPE(cuda, launch<project_few_kernel<T, S, SLICED>>(
+                                 cuda, grid, THREADS, shared_bytes, *op, grouping, wave_rows));
   return true;
 }
 
 // The deepest ring that lets an SM hold two blocks. With room for more, blocks that start early
 // crowd onto the SMs that came free first, whose own bandwidth then sets the pace.
-void cuda_project_few(cuda_device *cuda, const projection *op, grouping grouping) {
-  bool launched = launch_if_it_fits<shape<1, 1024, 3>>(cuda, op, grouping, 2) ||
-                  launch_if_it_fits<shape<1, 1024, 2>>(cuda, op, grouping, 2) ||
-                  launch_if_it_fits<shape<2, 512, 3>>(cuda, op, grouping, 2) ||
-                  launch_if_it_fits<shape<2, 512, 2>>(cuda, op, grouping, 1);
+template <bool SLICED>
+static void launch_deepest(cuda_device *cuda, const projection *op, const grouping &grouping) {
+  bool launched = launch_if_it_fits<shape<1, 1024, 3>, SLICED>(cuda, op, grouping, 2) ||
+                  launch_if_it_fits<shape<1, 1024, 2>, SLICED>(cuda, op, grouping, 2) ||
+                  launch_if_it_fits<shape<2, 512, 3>, SLICED>(cuda, op, grouping, 2) ||
+                  launch_if_it_fits<shape<2, 512, 2>, SLICED>(cuda, op, grouping, 1);
   ASSERT(launched);
+}
+
+void cuda_project_few(cuda_device *cuda, const projection *op, grouping grouping) {
+  bool is_sliced = grouping.groups || grouping.most_rows > FUSED_MAX_TOKENS;
+  (is_sliced ? launch_deepest<true> : launch_deepest<false>)(cuda, op, grouping);
 }

@@ -15,12 +15,14 @@ inline int most_tokens(const grouping &grouping) {
   return MIN(grouping.most_rows, FUSED_MAX_TOKENS);
 }
 
-// Releases the next kernel, and narrows the inputs of `op` to the block's. A block that is left
-// with no tokens has waited, and may end.
-template <typename T> __device__ route_group open_slice(projection &op, const grouping &grouping) {
-  if (grouping.is_of_one_token) await_previous();
+// Releases the next kernel, and if the grid is SLICED narrows the inputs of `op` to the block's. A
+// block that is left with no tokens has waited, and may end.
+template <typename T, bool SLICED>
+__device__ route_group open_slice(projection &op, const grouping &grouping) {
+  if (SLICED && grouping.is_of_one_token) await_previous();
   release_next();
   route_group slice = {0, 0, op.token_count};
+  if (!SLICED) return slice;
   if (grouping.groups) {
     int4 group = __ldcg((const int4 *)grouping.groups + blockIdx.z);
     slice = {group.x, group.y, blockIdx.z < __ldcg(grouping.group_count) ? group.z : 0};

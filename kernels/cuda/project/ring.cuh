@@ -7,16 +7,21 @@
 #include "kernels/cuda/readers.cuh"
 
 constexpr int RING_MAX_STAGES = 12;
-// The weights that a block has in flight. More would only lengthen the queues, in which the last
-// loads and stores of the previous kernel wait too.
-constexpr int EARLY_FLIGHT_BYTES = 16 << 10, FLIGHT_BYTES = 32 << 10;
+// The weights that a block has in flight. While the previous kernel runs, more would only lengthen
+// the queues in which its last loads and stores wait. A block whose ring is not yet full after that
+// has started late, and must catch up. Later, an SM's blocks share SM_FLIGHT_BYTES.
+constexpr int EARLY_FLIGHT_BYTES = 16 << 10, LATE_FLIGHT_BYTES = 64 << 10;
+constexpr int SM_FLIGHT_BYTES = 64 << 10;
 
 // A stage holds its inputs, the same units of each of the block's bands, and their groups' records.
 struct ring_shape {
   int stage_count, stage_bytes;
   int band_count, unit_count, group_count; // In a stage.
   int units_at, records_at;
-  int early_depth, depth; // The most stages of weights in flight, in the first round and later.
+  int early_depth, late_depth, depth; // The most stages of weights in flight.
+  // Whether units come in twos that share a record, and then how far on the next two's is.
+  bool in_twos;
+  int record_step;
 };
 
 struct band_maps {
@@ -35,10 +40,12 @@ struct ring_place {
 
 struct ring {
   arrivals weights[RING_MAX_STAGES], inputs[RING_MAX_STAGES], consumed[RING_MAX_STAGES];
+  arrivals previous_ended;
 
   // By the whole block, with a barrier after it. Boxes are copied by one thread, and pieces by a
   // warp.
   __device__ void init(bool weights_in_boxes, bool inputs_in_boxes, int consumer_count) {
+    if (threadIdx.x == RING_MAX_STAGES) previous_ended.init();
     if (threadIdx.x < RING_MAX_STAGES) {
       weights[threadIdx.x].init(weights_in_boxes ? 1 : WARP);
       inputs[threadIdx.x].init(inputs_in_boxes ? 1 : WARP);
@@ -67,37 +74,43 @@ struct band_tile {
   }
 };
 
-// A consuming warp's way to its band in each stage.
+// A consuming warp's way to its band in each stage, from the stage's unit `start` on.
 template <typename Reader> struct staged_band {
   Reader reader;
+  int start;
   int vectors, records; // Their addresses in the first stage.
 
-  __device__ staged_band(const bands &bands, const ring_shape &shape, char *stages, int band)
-      : vectors(kept(shared_address(stages) + shape.units_at + lane_index() * sizeof(uint4) +
-                     band * shape.unit_count * Reader::UNIT_BYTES)),
+  __device__ staged_band(const bands &bands, const ring_shape &shape, char *stages, int band,
+                         int start = 0)
+      : start(start),
+        vectors(kept(shared_address(stages) + shape.units_at + lane_index() * sizeof(uint4) +
+                     (band * shape.unit_count + start) * Reader::UNIT_BYTES)),
         records(kept(shared_address(stages) + shape.records_at +
                      band * shape.group_count * bands.record_bytes)) {}
 
-  // Reads the units from `i` to `end` of the stage at `offset`, whose first is the band's `first`.
-  // `use` is also told which of the stage's it gets. Reading in twos takes more registers.
+  // Reads `count` units of the stage at `offset`, whose first is the band's `first`. `use` is also
+  // told which of them it gets. Reading in twos takes fewer instructions, and more registers.
   template <bool IN_TWOS>
-  __device__ void read(const bands &bands, int offset, int first, int i, int end, auto use) {
-    int vector = vectors + offset + i * Reader::UNIT_BYTES;
-    int first_record = records + offset - bands.group_of_unit(first) * bands.record_bytes;
-    auto record = [&] {
-      return shared_pointer(first_record + bands.group_of_unit(first + i) * bands.record_bytes);
-    };
-    if constexpr (Reader::HAS_SCALES && IN_TWOS) {
-      int end_of_twos = bands.group_of_unit(1) || (first + i) % 2 ? 0 : end - 1;
+  __device__ void read(const bands &bands, const ring_shape &shape, int offset, int first,
+                       int count, auto use) {
+    int vector = vectors + offset, record = records + offset;
+    if constexpr (IN_TWOS) {
+      record += start / 2 * shape.record_step;
 #pragma unroll 1
-      for (; i < end_of_twos; i += 2, vector += 2 * Reader::UNIT_BYTES)
-        reader.read_two(bands, shared_pointer(vector), record(), first + i,
+      for (int i = 0; i < count; i += 2) {
+        reader.read_two(bands, shared_pointer(vector), shared_pointer(record), first + start + i,
                         [&](auto widen, unit_part part, int j) { use(widen, part, i + j); });
-    }
+        vector += 2 * Reader::UNIT_BYTES, record += shape.record_step;
+      }
+    } else {
 #pragma unroll 1
-    for (; i < end; i++, vector += Reader::UNIT_BYTES)
-      reader.read(bands, shared_pointer(vector), record(), first + i,
-                  [&](auto widen, unit_part part) { use(widen, part, i); });
+      for (int i = 0; i < count; i++, vector += Reader::UNIT_BYTES) {
+        int groups = bands.group_of_unit(first + start + i) - bands.group_of_unit(first);
+        reader.read(bands, shared_pointer(vector),
+                    shared_pointer(record + groups * bands.record_bytes), first + start + i,
+                    [&](auto widen, unit_part part) { use(widen, part, i); });
+      }
+    }
   }
 };
 
@@ -113,10 +126,10 @@ template <typename Reader> struct weight_feeder {
 
   __device__ void feed(band_tile tile, reuse reuse) {
     for (int unit = tile.first_unit; unit < tile.end_unit; unit += shape.unit_count) {
-      for (; in_flight >= (place.round ? shape.depth : shape.early_depth); in_flight--) {
-        ring.weights[oldest.stage].await(oldest.round);
-        oldest.advance(shape);
-      }
+      await_all_but((place.round                         ? shape.depth
+                     : ring.previous_ended.has_passed(0) ? shape.late_depth
+                                                         : shape.early_depth) -
+                    1);
       ring.await_room(place);
       __syncwarp();
       if (maps.exist)
@@ -125,6 +138,13 @@ template <typename Reader> struct weight_feeder {
         copy_pieces(tile.first_band, unit);
       place.advance(shape);
       in_flight++;
+    }
+  }
+
+  __device__ void await_all_but(int stage_count) {
+    for (; in_flight > stage_count; in_flight--) {
+      ring.weights[oldest.stage].await(oldest.round);
+      oldest.advance(shape);
     }
   }
 
@@ -169,10 +189,16 @@ inline int most_groups_in(const bands &bands, int unit_count) {
   return MIN(CEIL_DIV(width + group - MIN(width & -width, group), group), bands.group_count);
 }
 
-// As many stages as fit in `bytes`.
+// The shared memory of each of so many blocks in an SM, but for its barriers and the driver's
+// share.
+inline size_t ring_room(const cuda_device *cuda, int blocks_per_sm) {
+  return cuda->sm_shared_bytes / blocks_per_sm - 2048;
+}
+
+// As many stages as fit in that.
 template <typename Reader>
-ring_shape ring_shape_for(const bands &bands, int band_count, int unit_count, int input_bytes,
-                          int stage_alignment, size_t bytes) {
+ring_shape ring_shape_for(const cuda_device *cuda, const bands &bands, int band_count,
+                          int unit_count, int input_bytes, int stage_alignment, int blocks_per_sm) {
   ring_shape shape = {.band_count = band_count,
                       .unit_count = unit_count,
                       .group_count = most_groups_in(bands, unit_count)};
@@ -181,17 +207,19 @@ ring_shape ring_shape_for(const bands &bands, int band_count, int unit_count, in
   shape.records_at = shape.units_at + weight_bytes;
   shape.stage_bytes = ROUND_UP(
       shape.records_at + band_count * shape.group_count * bands.record_bytes, stage_alignment);
-  shape.stage_count = MIN((int)bytes / shape.stage_bytes, RING_MAX_STAGES);
+  shape.stage_count = MIN((int)ring_room(cuda, blocks_per_sm) / shape.stage_bytes, RING_MAX_STAGES);
   ASSERT(shape.stage_count > 0);
-  shape.early_depth = MIN(CEIL_DIV(EARLY_FLIGHT_BYTES, weight_bytes), shape.stage_count);
-  shape.depth = MIN(CEIL_DIV(FLIGHT_BYTES, weight_bytes), shape.stage_count);
-  return shape;
-}
 
-// The shared memory of each of so many blocks in an SM, but for its barriers and the driver's
-// share.
-inline size_t ring_room(const cuda_device *cuda, int blocks_per_sm) {
-  return cuda->sm_shared_bytes / blocks_per_sm - 2048;
+  auto depth_for = [&](int bytes) { return MIN(CEIL_DIV(bytes, weight_bytes), shape.stage_count); };
+  shape.early_depth = depth_for(EARLY_FLIGHT_BYTES);
+  shape.late_depth = depth_for(LATE_FLIGHT_BYTES);
+  shape.depth = depth_for(SM_FLIGHT_BYTES / MIN(blocks_per_sm, 2));
+
+  bool has_one_group = shape.group_count == 1;
+  shape.in_twos = unit_count % 2 == 0 && bands.unit_count % 2 == 0 &&
+                  (has_one_group || 1 << bands.group_shift == 2 * UNIT_COLUMNS);
+  shape.record_step = has_one_group ? 0 : bands.record_bytes;
+  return shape;
 }
 
 template <typename Reader>

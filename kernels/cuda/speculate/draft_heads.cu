@@ -42,19 +42,20 @@ void cuda_fetch_features(device *device, const batch *pass, const speculation *o
                        (piece *)features);
 }
 
-// A thread only ever meets its own pieces of a row.
+// In each norm a thread meets the same pieces of a row.
 template <typename T> __global__ static void join_kernel(feature_join op) {
   release_next();
   await_previous();
   size_t pieces = op.size / PIECE, first = blockIdx.x * pieces;
   piece *hidden = (piece *)op.hidden + first, *out = (piece *)op.out + 2 * first;
   const piece *features = (const piece *)op.features + first;
-  norm_row<T>(out, hidden, op.embedding_norm, op.size, op.norm_epsilon);
+  norm_row<T>(out, hidden, {op.embedding_norm, op.size}, op.norm_epsilon);
   if (op.first_norm) {
-    norm_row<T>(hidden, features, op.first_norm, op.size, op.norm_epsilon);
+    norm_row<T>(hidden, features, {op.first_norm, op.size}, op.norm_epsilon);
     features = hidden;
   }
-  norm_row<T>(out + pieces, features, op.feature_norm, op.size, op.norm_epsilon);
+  norm_row<T>(out + pieces, features, {op.feature_norm, op.size}, op.norm_epsilon);
+  __syncthreads();
   for (int at = threadIdx.x; at < pieces; at += THREADS)
     hidden[at] = op.norms_residual ? out[pieces + at] : features[at];
 }
