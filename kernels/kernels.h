@@ -14,6 +14,7 @@ struct kernel_limits {
   int hidden_size, ffn_width;
   int draft_hidden_size; // Of a draft model, or 0.
   int expert_count, choice_count;
+  int sharer_count; // Ranks that run on the device at once; 0 counts as 1.
 };
 
 // [outputs][inputs]. A plain one is row-major, in the device's weight type; formats/ has the

@@ -20,7 +20,7 @@ void cuda_check(cudaError_t status, const char *call);
 struct cuda_device {
   struct device device;
   cudaStream_t stream;
-  int sm_count;
+  int sm_count, sharer_count;
   size_t sm_shared_bytes, block_shared_bytes; // The most shared memory that each can have.
   bool is_hopper_or_later;                    // With dependent launch and bulk copies.
   bool has_warpgroups;                        // `wgmma`, which only Hopper has.

@@ -11,6 +11,7 @@ static bool reserve(struct device *device, const struct kernel_limits *limits,
   struct cuda_device *cuda = cuda_of(device);
   struct allotter allotter = allotter_of(device);
   cuda->scratch = cuda_scratch_allot(&allotter, limits, cuda->sm_count);
+  cuda->sharer_count = MAX(limits->sharer_count, 1);
   cuda->cublas = cublas_open();
   return !allotter.is_short ||
          error_failure(error, "%s has too little memory for the kernels' scratch", device->name);

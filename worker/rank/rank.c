@@ -98,6 +98,7 @@ struct rank *rank_load(struct device *device, const struct rank_options *options
   struct footprint_basis basis = basis_of(device, options);
   rank->footprint = footprint_of(&basis, &f->shard);
   struct kernel_limits limits = buffers_kernel_limits(options->limits, f, options->draft_config);
+  limits.sharer_count = options->device_sharers;
   if (device->kernels->reserve(device, &limits, error) && allocate_buffers(rank, error) &&
       weights_load(&f->weights, &f->config, &f->shard, checkpoint, device, error) &&
       (!draft_model_of(rank) ||

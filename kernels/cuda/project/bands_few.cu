@@ -212,7 +212,8 @@ template <typename Reader>
 static few_plan plan_for(const cuda_device *cuda, const projection *op, const grouping &grouping,
                          const bands &bands) {
   constexpr int STAGE_WEIGHT_BYTES = 16 * MAX(Reader::UNIT_BYTES, 1024), LEAST_STAGES = 3;
-  int places = blocks_per_sm(grouping.groups) * cuda->sm_count;
+  int sm_count = CEIL_DIV(cuda->sm_count, cuda->sharer_count);
+  int places = blocks_per_sm(grouping.groups) * sm_count;
   int room = ring_room(cuda, blocks_per_sm(grouping.groups));
   int read_count = grouping.most_groups * bands.per_matrix;
   int wave_count = CEIL_DIV(read_count, places * MAX_CONSUMERS);
@@ -222,7 +223,7 @@ static few_plan plan_for(const cuda_device *cuda, const projection *op, const gr
   // Such a matrix follows attention, and is read while that runs. It makes do with half the places,
   // and leaves the others to the next kernel.
   bool is_brief = !op->norm && !grouping.groups && bands.stride <= (size_t)room;
-  if (is_brief && read_count > cuda->sm_count) band_count = MAX(band_count, 2);
+  if (is_brief && read_count > sm_count) band_count = MAX(band_count, 2);
   int row_count = most_tokens(grouping) + !!op->norm, unit_groups = most_groups_in(bands, 1);
   int unit_bytes = band_count * (Reader::UNIT_BYTES + unit_groups * bands.record_bytes) +
                    row_count * UNIT_COLUMNS * sizeof(__half);
