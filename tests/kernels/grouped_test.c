@@ -4,7 +4,7 @@
 #include "kernels/cuda/cuda.h"
 #include "tests/kernels/matrices.h"
 
-static const struct kernel_limits LIMITS = {700, 1, 1, 1040, 16, 0, 512, 9};
+static const struct kernel_limits LIMITS = {700, 1, 1, 1040, 16, 0, 512, .choice_count = 9};
 static const struct format FORMATS[] = {{.kind = FORMAT_PACKED},
                                         {.kind = FORMAT_PLAIN},
                                         {FORMAT_FP8, 128, DTYPE_F32},
