@@ -1,8 +1,8 @@
 // Attention for prompts, in the manner of FlashAttention: a block takes one head and a tile of a
 // chunk's queries, and walks the cache in tiles, loading the next ones while it uses the last.
 //
-// The warpgroups keep in step. Staggering them gains nothing, since prompts already run the card at
-// its limit of power.
+// The warpgroups keep in step. Staggering them makes no difference to a long prompt's time,
+// perhaps because that already runs the card at its limit of power.
 #include "kernels/cuda/attend/softmax.cuh"
 #include "kernels/cuda/warpgroup.cuh"
 
