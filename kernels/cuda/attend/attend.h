@@ -29,8 +29,9 @@ struct __attribute__((aligned(16))) split {
 // What decode attention launches. Each split has a block for each KV head and slice of its row.
 struct split_grid {
   int slice_tokens, block_count;
-  int warp_count;  // Of a block.
-  int spare_count; // Splits beyond one for each decode row.
+  int warp_count;       // Of a block.
+  int spare_count;      // Splits beyond one for each decode row.
+  bool has_few_queries; // A block has at most SPLIT_FEW_QUERIES.
 };
 
 struct attend_scratch {

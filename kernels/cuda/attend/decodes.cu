@@ -204,13 +204,12 @@ __global__ __launch_bounds__(MAX_THREADS<EIGHTS>,
 }
 
 template <int HEAD, bool WIDE, int EIGHTS>
-static void launch_shape(cuda_device *cuda, const batch *batch, const attention *op) {
+static void launch_shape(cuda_device *cuda, const batch *batch, const attention *op,
+                         split_grid splits) {
   using space = workspace<__half, HEAD>;
   size_t block_bytes = sizeof(space) + batch->decode_width * sizeof(typename space::new_token);
   size_t warp_bytes =
       op->kv_scales ? sizeof(warp_space<__nv_fp8_e4m3, HEAD>) : sizeof(warp_space<__half, HEAD>);
-  split_grid splits = cuda_split_grid(cuda, batch, op->head_count, op->kv_head_count,
-                                      op->group_size, op->kv_scales);
   int warps = min(splits.warp_count, (int)((cuda->block_shared_bytes - block_bytes) / warp_bytes));
   dim3 grid(splits.block_count, batch->decode_count + splits.spare_count);
   WITH_CACHE_TYPES(cuda, op,
@@ -221,12 +220,14 @@ static void launch_shape(cuda_device *cuda, const batch *batch, const attention 
 
 template <int HEAD>
 static void launch_head(cuda_device *cuda, const batch *batch, const attention *op) {
-  if (batch->decode_width > 1)
-    launch_shape<HEAD, true, 2>(cuda, batch, op);
-  else if (MIN(op->group_size, op->head_count) > SPLIT_FEW_QUERIES)
-    launch_shape<HEAD, false, 2>(cuda, batch, op);
+  split_grid splits = cuda_split_grid(cuda, batch, op->head_count, op->kv_head_count,
+                                      op->group_size, op->kv_scales);
+  if (splits.has_few_queries)
+    launch_shape<HEAD, false, 1>(cuda, batch, op, splits);
+  else if (batch->decode_width > 1)
+    launch_shape<HEAD, true, 2>(cuda, batch, op, splits);
   else
-    launch_shape<HEAD, false, 1>(cuda, batch, op);
+    launch_shape<HEAD, false, 2>(cuda, batch, op, splits);
 }
 
 void cuda_attend_decodes(cuda_device *cuda, const batch *batch, const attention *op) {

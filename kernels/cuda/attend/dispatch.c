@@ -11,12 +11,12 @@ struct split_grid cuda_split_grid(const struct cuda_device *cuda, const struct b
   int block_count = kv_head_count * CEIL_DIV(batch->decode_width, slice_tokens);
   int few_blocks = cuda->sm_count * MIN(MAX(heads, 2), SPLIT_FEW_QUERIES) / SPLIT_FEW_QUERIES;
   int blocks_per_sm = batch->decode_count * block_count <= few_blocks ? 1 : SPLIT_MAX_BLOCKS_PER_SM;
+  bool has_few_queries = batch->decode_width == 1 && heads <= SPLIT_FEW_QUERIES;
   // Pages of FP8 leave room for twice the warps, if their registers do.
-  bool has_room = has_fp8_cache && batch->decode_width == 1 && heads <= SPLIT_FEW_QUERIES;
-  int warps_per_sm = has_room ? SPLIT_MAX_WARPS : SPLIT_MAX_WARPS / 2;
+  int warps_per_sm = has_fp8_cache && has_few_queries ? SPLIT_MAX_WARPS : SPLIT_MAX_WARPS / 2;
   int fill = blocks_per_sm * cuda->sm_count / block_count;
   return (struct split_grid){slice_tokens, block_count, warps_per_sm / blocks_per_sm,
-                             MIN(fill, batch->decode_count * SPLIT_MAX_PARTS)};
+                             MIN(fill, batch->decode_count * SPLIT_MAX_PARTS), has_few_queries};
 }
 
 void cuda_attend(struct device *device, const struct batch *batch, const struct attention *op) {

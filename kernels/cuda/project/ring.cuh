@@ -126,10 +126,7 @@ template <typename Reader> struct weight_feeder {
 
   __device__ void feed(band_tile tile, reuse reuse) {
     for (int unit = tile.first_unit; unit < tile.end_unit; unit += shape.unit_count) {
-      await_all_but((place.round                         ? shape.depth
-                     : ring.previous_ended.has_passed(0) ? shape.late_depth
-                                                         : shape.early_depth) -
-                    1);
+      await_all_but(most_in_flight() - 1);
       ring.await_room(place);
       __syncwarp();
       if (maps.exist)
@@ -149,6 +146,11 @@ template <typename Reader> struct weight_feeder {
   }
 
 private:
+  __device__ int most_in_flight() {
+    if (place.round) return shape.depth;
+    return ring.previous_ended.has_passed(0) ? shape.late_depth : shape.early_depth;
+  }
+
   __device__ void copy_boxes(int band, int unit, reuse reuse) {
 #ifdef HAS_BULK_COPIES
     if (lane_index() != 0) return;
