@@ -5,7 +5,7 @@
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/tiles.cuh"
 
-// A matrix that is not plain, or those of several experts.
+// A matrix, or those of several experts. Only one that is not plain lies in memory band by band.
 struct bands {
   const char *first;
   size_t stride;
@@ -199,6 +199,31 @@ private:
 struct fp8_reader : scaled_reader<__half, 8> {
   using operand = uint8_t;
 };
+
+// For a plain matrix, whose units the copy engine cuts out. Their rows are 128 bytes, swizzled.
+template <typename T> struct plain_reader {
+  using operand = T;
+  static constexpr bool HAS_SCALES = false;
+  static constexpr int ROW_BYTES = UNIT_COLUMNS * sizeof(T), UNIT_BYTES = BAND_ROWS * ROW_BYTES;
+
+  __device__ void open(const bands &, int, int) {}
+
+  __device__ void read(const bands &, const char *vector, const char *, int, auto use) {
+    int lane = lane_index(), pair = lane / 8, row = pair_row(lane % 8 * 4, pair);
+    const uint4 *pieces = (const uint4 *)(vector + row * ROW_BYTES) - lane;
+    use(
+        [&](fragment *fragments, int first, int count) {
+#pragma unroll
+          for (int f = 0; f < count; f++)
+            load_matrices(fragments[f],
+                          pieces + (pair_column(0, first + f, pair) / PIECE ^ row % 8));
+        },
+        unit_part{.scales = {1, 1}});
+  }
+};
+
+template <typename Reader>
+constexpr bool IS_PLAIN = std::is_same_v<Reader, plain_reader<typename Reader::operand>>;
 
 // Runs the statement with T as the device's 16-bit type, and Reader as that of a matrix which is
 // not plain.

@@ -51,10 +51,10 @@ void cuda_project_grouped(struct device *device, const struct grouped_projection
     cuda_gather_rows(cuda, op);
     product.in = cuda->scratch.experts.rows;
   }
-  if (product.weight.format.kind == FORMAT_PLAIN)
-    cuda_project_few(cuda, &product, grouping);
-  else if (grouping.most_rows > FUSED_MAX_TOKENS && cuda->has_warpgroups)
+  if (grouping.most_rows > FUSED_MAX_TOKENS && cuda->has_warpgroups)
     cuda_project_many_bands(cuda, &product, grouping);
+  else if (product.weight.format.kind == FORMAT_PLAIN)
+    cuda_project_few(cuda, &product, grouping);
   else
     cuda_project_few_bands(cuda, &product, grouping);
   if (op->finish != PROJECT_GATE) cuda_combine_rows(cuda, op);

@@ -1,5 +1,5 @@
-// A projection of many tokens through a matrix that is not plain, with its bias and finish, on
-// Hopper. Two warps feed a ring with weights and inputs, and eight multiply a band each.
+// A projection of many tokens, with its bias and finish, on Hopper. Two warps feed a ring with
+// weights and inputs, and eight multiply a band each.
 #include "kernels/cuda/project/tile_finish.cuh"
 #include "kernels/cuda/project/tile_products.cuh"
 
@@ -128,6 +128,17 @@ static CUtensorMap map_inputs(const projection *op, bool are_rounded, unsigned b
       are_rounded ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B);
 }
 
+// Plain matrices as boxes of one unit from each of a tile's bands.
+static band_maps map_plain(const matrix &matrix, const bands &bands) {
+  cuuint64_t columns = matrix.columns, rows = matrix.rows, pitch = columns * sizeof(__half);
+  box_shape shape = {matrix.values,
+                     {columns, rows, (cuuint64_t)bands.count / bands.per_matrix},
+                     {pitch, rows * pitch},
+                     {UNIT_COLUMNS, TILE_BANDS * BAND_ROWS, 1}};
+  return {.units = map_boxes(shape, CU_TENSOR_MAP_DATA_TYPE_UINT16, CU_TENSOR_MAP_SWIZZLE_128B),
+          .exist = true};
+}
+
 template <typename Reader>
 constexpr int SHORTEST = IS_ROUNDED<Reader> ? 2 * UNROUNDED_MAX_TOKENS : MIN_TOKENS;
 
@@ -149,7 +160,7 @@ static void launch_tiling(cuda_device *cuda, const projection *op, const bands &
   int cluster_count = CEIL_DIV(tiling.tile_count(), CEIL_DIV(tiling.tile_count(), at_once));
   launch_clusters<many_bands_kernel<T, Reader, TOKENS>>(
       cuda, dim3(cluster_size, cluster_count), cluster_size, THREADS, room, *op, bands, plan,
-      map_bands<Reader>(cuda, bands, plan.ring),
+      IS_PLAIN<Reader> ? map_plain(op->weight, bands) : map_bands<Reader>(cuda, bands, plan.ring),
       map_inputs(op, IS_ROUNDED<Reader>, TOKENS / tiling.sharers));
 }
 
@@ -165,7 +176,10 @@ static void launch_best(cuda_device *cuda, const projection *op, const grouping 
 }
 
 void cuda_project_many_bands(cuda_device *cuda, const projection *op, grouping grouping) {
-  WITH_READER(cuda, op->weight, launch_best<T, Reader>(cuda, op, grouping));
+  if (op->weight.format.kind == FORMAT_PLAIN)
+    WITH_ACTIVATION_TYPE(cuda, launch_best<T, plain_reader<T>>(cuda, op, grouping));
+  else
+    WITH_READER(cuda, op->weight, launch_best<T, Reader>(cuda, op, grouping));
 }
 
 void cuda_project_rounded(cuda_device *cuda, const projection *op) {

@@ -1,5 +1,6 @@
 // Projections on a GPU. A plain matrix has fused kernels for a few tokens, and cuBLASLt for more.
-// The formats that come in bands have a kernel for a few and one for many.
+// The formats that come in bands have a kernel for a few and one for many. That one also takes
+// plain experts, whose groups cuBLASLt cannot know.
 #pragma once
 
 #include "kernels/allotter.h"

@@ -158,7 +158,10 @@ private:
     arrivals &arrivals = ring.weights[place.stage];
     arrivals.expect(shape.band_count * (shape.unit_count * Reader::UNIT_BYTES +
                                         shape.group_count * bands.record_bytes));
-    arrivals.copy_box(stage + shape.units_at, &maps.units, {0, unit, band},
+    int3 at = {0, unit, band};
+    if (IS_PLAIN<Reader>)
+      at = {unit * UNIT_COLUMNS, band % bands.per_matrix * BAND_ROWS, band / bands.per_matrix};
+    arrivals.copy_box(stage + shape.units_at, &maps.units, at,
                       reuse == READ_ONCE ? evict_first() : evict_normally());
     if (Reader::HAS_SCALES)
       arrivals.copy_box(stage + shape.records_at, &maps.records,

@@ -10,11 +10,12 @@ template <typename Reader> constexpr bool IS_ROUNDED = sizeof(typename Reader::o
 template <typename Reader, int TOKENS>
 constexpr int UNIT_INPUT_BYTES = sizeof(typename Reader::operand) * TOKENS *UNIT_COLUMNS;
 
-// Waiting for a stage costs a warp more, beside its work, the narrower the units are.
+// Waiting for a stage costs a warp more, beside its work, the narrower the units are. A box of
+// a plain matrix has room for only one.
 template <typename Reader, int TOKENS>
-constexpr int STAGE_UNITS = UNIT_INPUT_BYTES<Reader, TOKENS> > 16 << 10 ? 1
-                            : TOKENS <= 64 && Reader::UNIT_BYTES <= 512 ? 4
-                                                                        : 2;
+constexpr int STAGE_UNITS = IS_PLAIN<Reader> || UNIT_INPUT_BYTES<Reader, TOKENS> > 16 << 10 ? 1
+                            : TOKENS <= 64 && Reader::UNIT_BYTES <= 512                     ? 4
+                                                                                            : 2;
 
 struct many_plan : tiling {
   ring_shape ring;
