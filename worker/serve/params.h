@@ -20,10 +20,10 @@ enum {
 // The most that a temperature, penalty or bias may be, so that no logit overflows on its account.
 #define MAX_SAMPLING_MAGNITUDE 1e6
 
-// The text that is made of the tokens, and in which stop strings are sought.
 // For kept_tokens: as many as leave room for max_tokens. vLLM spells it so.
 enum { KEEP_WHAT_FITS = -1 };
 
+// The text that is made of the tokens, and in which stop strings are sought.
 enum text_kind { TEXT_NONE, TEXT_PLAIN, TEXT_WITH_SPECIAL_TOKENS };
 
 // It owns its arrays. inference.proto explains the fields that it has too.
