@@ -14,7 +14,7 @@ enum {
   MODEL_MAX_HIDDEN_SIZE = 1 << 16,
   MODEL_MAX_FFN_SIZE = 1 << 20,
   MODEL_MAX_EXPERTS = 512,
-  MODEL_MAX_CHOICES = 64,
+  MODEL_MAX_CHOICES = 32,
   MODEL_MAX_VOCAB_SIZE = 1 << 22,
   MODEL_MAX_CONTEXT = 1 << 24, // Beyond this a float no longer tells positions apart.
 };

@@ -10,7 +10,7 @@ struct expert_scratch {
   float *scores;      // [token][expert], in pairs.
   int32_t *turns;     // [route]: its row among its expert's.
   int32_t *starts;    // [this rank's expert]: its first row.
-  int32_t *counts;    // [expert], zero between kernels.
+  int32_t *counts;    // [this rank's expert], zero between kernels.
   unsigned *arrivals; // Likewise.
   struct route_group *groups;
   int32_t *group_count;
