@@ -10,6 +10,10 @@ static bool reserve(struct device *device, const struct kernel_limits *limits,
                        PIECE_VALUES);
   struct cuda_device *cuda = cuda_of(device);
   struct allotter allotter = allotter_of(device);
+  // A token on its way to its experts lies in shared memory, beside a few words.
+  size = MAX(limits->hidden_size, limits->draft_hidden_size);
+  if (limits->expert_count && size * allotter.value_bytes + 1024 > cuda->block_shared_bytes)
+    return error_input(error, "hidden_size %d is too wide for experts on %s", size, device->name);
   cuda->scratch = cuda_scratch_allot(&allotter, limits, cuda->sm_count);
   cuda->sharer_count = MAX(limits->sharer_count, 1);
   cuda->cublas = cublas_open();

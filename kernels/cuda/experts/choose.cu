@@ -74,7 +74,8 @@ __device__ static void lay_out(const routing &op, const expert_scratch &scratch,
 __global__ __launch_bounds__(MAX_THREADS) static void choose_kernel(batch batch, routing op,
                                                                     int group_rows,
                                                                     expert_scratch scratch) {
-  __shared__ int counts[MAX_THREADS]; // Of this block's routes to each expert; then of earlier ones.
+  // For each expert, this block's routes; and later those of the blocks that came before.
+  __shared__ int counts[MAX_THREADS];
   release_next();
   int token = blockIdx.x * warp_count() + warp_index(), expert = NO_EXPERT;
   bool exists = token < batch.token_count, pads = exists && batch.tokens[token].slot == NO_SLOT;

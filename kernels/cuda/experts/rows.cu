@@ -17,23 +17,35 @@ __device__ static routed_row row_of(const grouped_projection &op, const expert_s
   return {__ldcg(scratch.starts + index) + turn, op.weighs ? __int_as_float(words.y) : 1};
 }
 
-// A block takes a route. It releases only once the groups are there, for all later kernels to read.
+// A block takes a token, and copies it to its routes' rows from shared memory, in whole lines. It
+// releases only once the groups are there, for all later kernels to read.
 template <typename T>
 __global__ static void gather_kernel(grouped_projection op, expert_scratch scratch) {
+  extern __shared__ piece normed[];
+  __shared__ routed_row rows[WARP];
   norm_weights norm(op.norm, op.weights.first.columns);
   await_previous();
   release_next();
-  routed_row routed = row_of(op, scratch, blockIdx.x);
-  if (routed.row == NO_ROW) return;
+  if (threadIdx.x < op.choice_count)
+    rows[threadIdx.x] = row_of(op, scratch, blockIdx.x * op.choice_count + threadIdx.x);
+  __syncthreads();
   size_t pieces = norm.size / PIECE;
-  norm_row<T>((piece *)scratch.rows + routed.row * pieces,
-              (const piece *)op.in + blockIdx.x / op.choice_count * pieces, norm, op.norm_epsilon,
-              routed.weight);
+  for (const routed_row *row = rows; row < rows + op.choice_count; row++) {
+    if (row == rows || op.weighs) {
+      norm_row<T>(normed, (const piece *)op.in + blockIdx.x * pieces, norm, op.norm_epsilon,
+                  op.weighs ? row->weight : 1);
+      __syncthreads();
+    }
+    if (row->row == NO_ROW) continue;
+    piece *to = (piece *)scratch.rows + row->row * pieces;
+    for (int at = threadIdx.x; at < pieces; at += THREADS) to[at] = normed[at];
+  }
 }
 
 void cuda_gather_rows(cuda_device *cuda, const grouped_projection *op) {
-  WITH_ACTIVATION_TYPE(cuda, launch<gather_kernel<T>>(cuda, op->token_count * op->choice_count,
-                                                      THREADS, 0, *op, cuda->scratch.experts));
+  WITH_ACTIVATION_TYPE(cuda, launch<gather_kernel<T>>(cuda, op->token_count, THREADS,
+                                                      op->weights.first.columns * sizeof(T), *op,
+                                                      cuda->scratch.experts));
 }
 
 // A block takes some pieces of a token, and adds its routes in their order.
