@@ -55,8 +55,10 @@ static void many_tiles(void **state) {
   static const int TOKEN_COUNTS[] = {29, 64, 122, 187, 256};
   struct twins *twins = twins_open(state, LIMITS);
   cuda_of(twins->devices[GPU])->sm_count = 2;
-  for (size_t i = 0; i < COUNT_OF(TOKEN_COUNTS); i++)
+  for (size_t i = 0; i < COUNT_OF(TOKEN_COUNTS); i++) {
     check(twins, TOKEN_COUNTS[i], 656, i % 2 ? 192 : 384, 5);
+    check(twins, TOKEN_COUNTS[i], 656, i % 2 ? 128 : 192, 2);
+  }
   check(twins, 2100, 272, 72, 2);
 }
 

@@ -1,10 +1,11 @@
 // Routing, and both projections through the chosen experts, in each format.
 #include <math.h>
+#include <string.h>
 
 #include "kernels/cuda/cuda.h"
 #include "tests/kernels/matrices.h"
 
-static const struct kernel_limits LIMITS = {700, 1, 1, 1040, 16, 0, 512, .choice_count = 9};
+static const struct kernel_limits LIMITS = {700, 1, 1, 1040, 16, 0, 512, .choice_count = 32};
 static const struct format FORMATS[] = {{.kind = FORMAT_PACKED},
                                         {.kind = FORMAT_PLAIN},
                                         {FORMAT_FP8, 128, DTYPE_F32},
@@ -146,13 +147,18 @@ static void one_token(void **state) {
   check(twins, (struct layer){1, 1040, 48, 13, 9, 0, 13, RENORMALISED});
   check(twins, (struct layer){1, 72, 16, 16, 1, 0, 16, SIGMOID});
   check(twins, (struct layer){1, 520, 80, 512, 8, 1, 30, SOFTMAX});
+  cuda_of(twins->devices[GPU])->sm_count = 1;
+  check(twins, (struct layer){1, 200, 80, 13, 9, 0, 13, RENORMALISED});
 }
 
 static void few_routes_to_an_expert(void **state) {
   struct twins *twins = twins_open(state, LIMITS);
   check(twins, (struct layer){3, 136, 80, 8, 2, 0, 8, SOFTMAX});
   check(twins, (struct layer){37, 200, 48, 40, 3, 1, 20, RENORMALISED});
+  check(twins, (struct layer){34, 136, 16, 130, 32, 1, 70, SOFTMAX});
+  // A block takes one tile after another.
   cuda_of(twins->devices[GPU])->sm_count = 1;
+  check(twins, (struct layer){20, 1040, 80, 12, 2, 0, 12, RENORMALISED});
   check(twins, (struct layer){41, 328, 144, 7, 2, 0, 7, SIGMOID});
 }
 
@@ -179,12 +185,26 @@ static void before_hopper(void **state) {
   cuda->sm_shared_bytes = (size_t)100 * 1024;
   check(twins, (struct layer){1, 200, 48, 8, 2, 0, 8, SOFTMAX});
   check(twins, (struct layer){90, 200, 48, 8, 2, 0, 8, RENORMALISED});
+  cuda->sm_count = 2;
+  check(twins, (struct layer){1, 200, 80, 13, 9, 0, 13, RENORMALISED});
+  check(twins, (struct layer){70, 200, 48, 8, 2, 0, 8, SOFTMAX});
+}
+
+static void a_token_wider_than_shared_memory_is_refused(void **state) {
+  struct device *gpu = twins_open(state, LIMITS)->devices[GPU];
+  struct kernel_limits limits = LIMITS;
+  limits.hidden_size = (int)cuda_of(gpu)->block_shared_bytes / 2;
+  struct error error = {0};
+  assert_false(gpu->kernels->reserve(gpu, &limits, &error));
+  assert_non_null(strstr(error.message, "too wide for experts"));
 }
 
 int main(int argc, char **argv) {
-  const struct CMUnitTest tests[] = {
-      cmocka_unit_test(one_token), cmocka_unit_test(few_routes_to_an_expert),
-      cmocka_unit_test(many_routes_to_an_expert), cmocka_unit_test(a_rank_with_no_routes),
-      cmocka_unit_test(before_hopper)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(one_token),
+                                     cmocka_unit_test(few_routes_to_an_expert),
+                                     cmocka_unit_test(many_routes_to_an_expert),
+                                     cmocka_unit_test(a_rank_with_no_routes),
+                                     cmocka_unit_test(before_hopper),
+                                     cmocka_unit_test(a_token_wider_than_shared_memory_is_refused)};
   return twins_run(tests, COUNT_OF(tests), argc > 1 ? argv[1] : NULL);
 }

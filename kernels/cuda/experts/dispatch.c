@@ -19,8 +19,11 @@ void cuda_route(struct device *device, const struct batch *batch, const struct r
                                .weight = op->router,
                                .finish = PROJECT_LOGITS,
                                .out = scratch->scores};
+  // A router has few rows, so while there are SMs to spare, thin slices end sooner.
+  struct grouping tokens = ungrouped(&scoring);
+  if (batch->token_count <= 128) tokens.slice_rows = 8;
   // Never cuBLASLt, whose kernel may differ from rank to rank.
-  cuda_project_few(cuda, &scoring, ungrouped(&scoring));
+  cuda_project_few(cuda, &scoring, tokens);
 
   int rows = group_rows_for(batch->token_count, op);
   int routes = batch->token_count * MIN(op->choice_count, op->expert_count);
@@ -29,7 +32,8 @@ void cuda_route(struct device *device, const struct batch *batch, const struct r
                                    .group_count = scratch->group_count,
                                    .most_groups = chosen + (routes - chosen) / rows,
                                    .most_rows = rows,
-                                   .expert_count = op->expert_count};
+                                   .expert_count = op->expert_count,
+                                   .slice_rows = FUSED_MAX_TOKENS};
   if (rows == batch->token_count) cuda->routed.most_groups = chosen;
   cuda_choose_experts(cuda, batch, op);
 }

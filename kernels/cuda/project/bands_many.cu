@@ -152,9 +152,9 @@ static void launch_tiling(cuda_device *cuda, const projection *op, const bands &
   int stage_units = most_groups_in(bands, 1) <= 2 ? STAGE_UNITS<Reader, TOKENS> : 1;
   size_t room = ring_room(cuda, blocks_per_sm(TOKENS));
   many_plan plan = {tiling,
-                    ring_shape_for<Reader>(cuda, bands, TILE_BANDS, stage_units,
+                    ring_shape_for<Reader>(bands, TILE_BANDS, stage_units,
                                            stage_units * UNIT_INPUT_BYTES<Reader, TOKENS>,
-                                           SWIZZLE_ALIGNMENT, blocks_per_sm(TOKENS)),
+                                           SWIZZLE_ALIGNMENT, blocks_per_sm(TOKENS), room),
                     cuda->scratch.project.token_scales};
   int cluster_size = tiling.split * tiling.sharers;
   int cluster_count = CEIL_DIV(tiling.tile_count(), CEIL_DIV(tiling.tile_count(), at_once));

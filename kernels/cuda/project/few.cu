@@ -124,8 +124,27 @@ template <typename T, typename S> struct weight_stream {
 #endif
 };
 
-// Unless it is SLICED, the grid has one block for a row, and `wave_rows` are the rows of as many
-// blocks as the card holds at once.
+// Releases the next kernel, and if the grid is SLICED narrows the inputs of `op` to the block's. A
+// block that is left with no tokens has waited, and may end.
+template <typename T, bool SLICED>
+__device__ static route_group open_slice(projection &op, const grouping &grouping) {
+  if (SLICED && grouping.is_of_one_token) await_previous();
+  release_next();
+  route_group group = {0, 0, op.token_count};
+  if (!SLICED) return group;
+  if (grouping.groups) {
+    group = load_group(grouping, blockIdx.z);
+    if (blockIdx.z >= __ldcg(grouping.group_count)) group.row_count = 0;
+  }
+  route_group slice = slice_of(group, grouping);
+  if (slice.row_count <= 0) await_previous();
+  op.in = inputs_of<T>(op, grouping, slice);
+  op.token_count = slice.row_count;
+  return slice;
+}
+
+// The grid is [group][slice][block of rows], and unless it is SLICED only the last. `wave_rows` are
+// the rows of as many blocks as the card holds at once.
 template <typename T, typename S, bool SLICED>
 __global__ __launch_bounds__(THREADS, 2) static void project_few_kernel(projection op,
                                                                         grouping grouping,
@@ -209,7 +228,7 @@ static bool launch_if_it_fits(cuda_device *cuda, const projection *op, const gro
   if (most_tokens(grouping) > 8 * S::TOKEN_TILES ||
       blocks_per_sm * (shared_bytes + OVERHEAD_BYTES) > cuda->sm_shared_bytes)
     return false;
-  dim3 grid = grid_of(CEIL_DIV(op->weight.rows, ROWS), grouping);
+  dim3 grid(CEIL_DIV(op->weight.rows, ROWS), slices_of_group(grouping), grouping.most_groups);
   int wave_rows = blocks_per_sm * cuda->sm_count * ROWS;
   WITH_ACTIVATION_TYPE(cuda, launch<project_few_kernel<T, S, SLICED>>(
                                  cuda, grid, THREADS, shared_bytes, *op, grouping, wave_rows));
@@ -228,6 +247,6 @@ static void launch_deepest(cuda_device *cuda, const projection *op, const groupi
 }
 
 void cuda_project_few(cuda_device *cuda, const projection *op, grouping grouping) {
-  bool is_sliced = grouping.groups || grouping.most_rows > FUSED_MAX_TOKENS;
+  bool is_sliced = grouping.groups || slices_of_group(grouping) > 1;
   (is_sliced ? launch_deepest<true> : launch_deepest<false>)(cuda, op, grouping);
 }

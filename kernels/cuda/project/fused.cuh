@@ -6,34 +6,32 @@
 #include "kernels/cuda/arrivals.cuh"
 #include "kernels/cuda/launch.cuh"
 
-// The grid is [group][slice of its tokens][block of rows].
-inline dim3 grid_of(int row_blocks, const grouping &grouping) {
-  return dim3(row_blocks, CEIL_DIV(grouping.most_rows, FUSED_MAX_TOKENS), grouping.most_groups);
+// A group's tokens are cut into slices, one for each blockIdx.y.
+inline int slices_of_group(const grouping &grouping) {
+  return CEIL_DIV(grouping.most_rows, grouping.slice_rows);
 }
 
 inline int most_tokens(const grouping &grouping) {
-  return MIN(grouping.most_rows, FUSED_MAX_TOKENS);
+  return MIN(grouping.most_rows, grouping.slice_rows);
 }
 
-// Releases the next kernel, and if the grid is SLICED narrows the inputs of `op` to the block's. A
-// block that is left with no tokens has waited, and may end.
-template <typename T, bool SLICED>
-__device__ route_group open_slice(projection &op, const grouping &grouping) {
-  if (SLICED && grouping.is_of_one_token) await_previous();
-  release_next();
-  route_group slice = {0, 0, op.token_count};
-  if (!SLICED) return slice;
-  if (grouping.groups) {
-    int4 group = __ldcg((const int4 *)grouping.groups + blockIdx.z);
-    slice = {group.x, group.y, blockIdx.z < __ldcg(grouping.group_count) ? group.z : 0};
-  }
-  slice.first_row += blockIdx.y * FUSED_MAX_TOKENS;
-  slice.row_count = min(slice.row_count - (int)blockIdx.y * FUSED_MAX_TOKENS, FUSED_MAX_TOKENS);
-  if (slice.row_count <= 0) await_previous();
-  if (!grouping.is_of_one_token)
-    op.in = (const T *)op.in + (size_t)slice.first_row * op.weight.columns;
-  op.token_count = slice.row_count;
-  return slice;
+// The block's, whose count may be zero or less.
+__device__ inline route_group slice_of(route_group group, const grouping &grouping) {
+  int before = blockIdx.y * grouping.slice_rows;
+  return {group.expert, group.first_row + before,
+          min(group.row_count - before, grouping.slice_rows)};
+}
+
+// Past L1, so that it needs no wait of its own once some kernel has waited for the routing.
+__device__ inline route_group load_group(const grouping &grouping, int index) {
+  int4 words = __ldcg((const int4 *)grouping.groups + index);
+  return {words.x, words.y, words.z};
+}
+
+template <typename T>
+__device__ const T *inputs_of(const projection &op, const grouping &grouping, route_group slice) {
+  return (const T *)op.in +
+         (size_t)(grouping.is_of_one_token ? 0 : slice.first_row) * op.weight.columns;
 }
 
 // A norm's weights are applied in 16 bits, before its divisor is known. The inputs are the fewer

@@ -58,12 +58,13 @@ struct grouping {
   const struct route_group *groups; // NULL: all tokens are one group, of the first expert.
   const int32_t *group_count;
   int most_groups, most_rows, expert_count;
+  int slice_rows; // The most of a group's that a kernel for a few takes at a time.
   // Then all rows have the same input, and the routing may not have ended when the kernel starts.
   bool is_of_one_token;
 };
 
 static inline struct grouping ungrouped(const struct projection *op) {
-  struct grouping grouping = {NULL, NULL, 1, op->token_count, 1, false};
+  struct grouping grouping = {NULL, NULL, 1, op->token_count, 1, FUSED_MAX_TOKENS, false};
   return grouping;
 }
 
@@ -71,7 +72,7 @@ void cuda_project(struct device *device, const struct projection *op);
 
 // Its parts. The fused kernels need columns in eights, and write rows in pairs. That for one token
 // also needs Hopper, and at most ONE_TOKEN_MAX_COLUMNS. Those for a few read the weights again for
-// every FUSED_MAX_TOKENS. That for many needs warpgroups, and leaves out the norm.
+// every slice. That for many needs warpgroups, and leaves out the norm.
 void cuda_project_one(struct cuda_device *cuda, const struct projection *op);
 void cuda_project_few(struct cuda_device *cuda, const struct projection *op,
                       struct grouping grouping);

@@ -200,10 +200,10 @@ inline size_t ring_room(const cuda_device *cuda, int blocks_per_sm) {
   return cuda->sm_shared_bytes / blocks_per_sm - 2048;
 }
 
-// As many stages as fit in that.
+// As many stages as fit in `room`, which is at most that.
 template <typename Reader>
-ring_shape ring_shape_for(const cuda_device *cuda, const bands &bands, int band_count,
-                          int unit_count, int input_bytes, int stage_alignment, int blocks_per_sm) {
+ring_shape ring_shape_for(const bands &bands, int band_count, int unit_count, int input_bytes,
+                          int stage_alignment, int blocks_per_sm, int room) {
   ring_shape shape = {.band_count = band_count,
                       .unit_count = unit_count,
                       .group_count = most_groups_in(bands, unit_count)};
@@ -212,7 +212,7 @@ ring_shape ring_shape_for(const cuda_device *cuda, const bands &bands, int band_
   shape.records_at = shape.units_at + weight_bytes;
   shape.stage_bytes = ROUND_UP(
       shape.records_at + band_count * shape.group_count * bands.record_bytes, stage_alignment);
-  shape.stage_count = MIN((int)ring_room(cuda, blocks_per_sm) / shape.stage_bytes, RING_MAX_STAGES);
+  shape.stage_count = MIN(room / shape.stage_bytes, RING_MAX_STAGES);
   ASSERT(shape.stage_count > 0);
 
   auto depth_for = [&](int bytes) { return MIN(CEIL_DIV(bytes, weight_bytes), shape.stage_count); };
