@@ -6,7 +6,7 @@
 #include "kernels/device.h"
 #include "worker/base/format.h"
 
-enum { KERNELS_MAX_DECODES = 1024 };
+enum { KERNELS_MAX_DECODES = 1024, KERNELS_MAX_EXPERTS = 512, KERNELS_MAX_CHOICES = 32 };
 
 // The most that any operation will be asked for.
 struct kernel_limits {

@@ -4,6 +4,8 @@
 static bool reserve(struct device *device, const struct kernel_limits *limits,
                     struct error *error) {
   ASSERT(limits->decode_count <= KERNELS_MAX_DECODES);
+  ASSERT(limits->expert_count <= KERNELS_MAX_EXPERTS &&
+         limits->choice_count <= KERNELS_MAX_CHOICES);
   int size = limits->hidden_size % PIECE_VALUES ? limits->hidden_size : limits->draft_hidden_size;
   if (size % PIECE_VALUES)
     return error_input(error, "hidden_size %d is not a multiple of %d; try --device cpu", size,

@@ -1,5 +1,9 @@
 #include "worker/rank/buffers.h"
 
+_Static_assert((int)MODEL_MAX_EXPERTS <= (int)KERNELS_MAX_EXPERTS &&
+                   (int)MODEL_MAX_CHOICES <= (int)KERNELS_MAX_CHOICES,
+               "the kernels must route any mixture that opens");
+
 void buffers_allot_pass(struct allotter *allotter, int tokens, int outputs, struct forward *f,
                         struct batch *batch) {
   const struct shard *shard = &f->shard;

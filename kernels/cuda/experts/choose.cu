@@ -5,7 +5,8 @@
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/launch.cuh"
 
-constexpr int MAX_THREADS = 1024, MAX_EXPERTS = 512;
+constexpr int MAX_THREADS = 1024;
+static_assert(KERNELS_MAX_EXPERTS <= MAX_THREADS && KERNELS_MAX_CHOICES <= WARP);
 
 // An integer that compares as the score does. A NaN wins, so that it reaches the logits and is
 // noticed.
@@ -45,9 +46,10 @@ template <int HELD> __device__ static expert_route choose(const routing &op, con
 __device__ static int route_token(const routing &op, const float *all_scores, int token,
                                   bool pads) {
   const float *scores = all_scores + token * ROUND_UP(op.router.rows, 2);
-  expert_route route = pads                         ? expert_route{NO_EXPERT, 0}
-                       : op.router.rows <= 4 * WARP ? choose<4>(op, scores)
-                                                    : choose<MAX_EXPERTS / WARP>(op, scores);
+  expert_route route = pads ? expert_route{NO_EXPERT, 0}
+                       : op.router.rows <= 4 * WARP
+                           ? choose<4>(op, scores)
+                           : choose<KERNELS_MAX_EXPERTS / WARP>(op, scores);
   bool exists = lane_index() < op.choice_count;
   uint32_t at = token * op.choice_count + lane_index();
   if (exists) op.routes[at] = route;
@@ -103,7 +105,6 @@ __global__ __launch_bounds__(MAX_THREADS) static void choose_kernel(batch batch,
 }
 
 void cuda_choose_experts(cuda_device *cuda, const batch *batch, const routing *op) {
-  ASSERT(op->router.rows <= MAX_EXPERTS && op->choice_count <= WARP);
   int warps = MAX(MIN(batch->token_count, MAX_THREADS / WARP), CEIL_DIV(op->expert_count, WARP));
   launch<choose_kernel>(cuda, CEIL_DIV(batch->token_count, warps), warps * WARP, 0, *batch, *op,
                         cuda->routed.most_rows, cuda->scratch.experts);

@@ -22,7 +22,7 @@ __device__ static routed_row row_of(const grouped_projection &op, const expert_s
 template <typename T>
 __global__ static void gather_kernel(grouped_projection op, expert_scratch scratch) {
   extern __shared__ piece normed[];
-  __shared__ routed_row rows[WARP];
+  __shared__ routed_row rows[KERNELS_MAX_CHOICES];
   norm_weights norm(op.norm, op.weights.first.columns);
   await_previous();
   release_next();
@@ -52,11 +52,12 @@ void cuda_gather_rows(cuda_device *cuda, const grouped_projection *op) {
 template <typename T>
 __global__ static void combine_kernel(grouped_projection op, expert_scratch scratch) {
   constexpr int AT_ONCE = 8;
-  __shared__ routed_row rows[THREADS];
+  __shared__ routed_row rows[KERNELS_MAX_CHOICES];
   release_next();
-  rows[threadIdx.x] = threadIdx.x < op.choice_count
-                          ? row_of(op, scratch, blockIdx.x * op.choice_count + threadIdx.x)
-                          : routed_row{NO_ROW, 0};
+  if (threadIdx.x < KERNELS_MAX_CHOICES)
+    rows[threadIdx.x] = threadIdx.x < op.choice_count
+                            ? row_of(op, scratch, blockIdx.x * op.choice_count + threadIdx.x)
+                            : routed_row{NO_ROW, 0};
   __syncthreads();
   await_previous();
   size_t pieces = op.weights.first.rows / PIECE, at = blockIdx.y * THREADS + threadIdx.x;
@@ -82,7 +83,6 @@ __global__ static void combine_kernel(grouped_projection op, expert_scratch scra
 }
 
 void cuda_combine_rows(cuda_device *cuda, const grouped_projection *op) {
-  ASSERT(op->choice_count <= THREADS);
   dim3 grid(op->token_count, CEIL_DIV(op->weights.first.rows, THREADS * PIECE));
   WITH_ACTIVATION_TYPE(
       cuda, launch<combine_kernel<T>>(cuda, grid, THREADS, 0, *op, cuda->scratch.experts));
