@@ -12,10 +12,11 @@ import pytest
 from tests.support.checkpoint import CONFIG, make_tokenizer, random_prompt
 from tests.support.client import CALL_TIMEOUT_S, SERVICE, endless, message_class
 from tests.support.shapes import SHAPES, write_config
+from tests.support.turns import medians_in_turns
 from tests.support.web import COMPLETIONS, Connection, encode
 
 MIN_RATIO = 0.98
-PROMPT_TOKENS, ROUNDS = 16, 3
+PROMPT_TOKENS = 16
 LAST_CHUNK = b"data: [DONE]\n\n\r\n0\r\n\r\n"
 
 # Of HTTP/2.
@@ -129,16 +130,14 @@ def group(device, start_group, tmp_path_factory):
 
 @pytest.mark.parametrize(("stream_count", "token_count"), [(1, 128), (128, 256)])
 def test_http_is_as_fast_as_grpc(stream_count, token_count, group, device, report):
-    """The two take turns, and the best round of each counts, so the first ones warm up."""
     prompts = [random_prompt(PROMPT_TOKENS, seed) for seed in range(stream_count)]
     connections = [Connection(group) for _ in prompts]
-    rounds = [
-        (over_grpc(group, prompts, token_count), over_http(connections, prompts, token_count))
-        for _ in range(ROUNDS)
-    ]
+    grpc_rate, http_rate = medians_in_turns(
+        lambda: over_grpc(group, prompts, token_count),
+        lambda: over_http(connections, prompts, token_count),
+    )
     for connection in connections:
         connection.close()
-    grpc_rate, http_rate = map(max, zip(*rounds, strict=True))
     report(
         f"streams: {stream_count}; tokens/s: {grpc_rate:.1f} by gRPC, {http_rate:.1f} by HTTP "
         f"({http_rate / grpc_rate:.1%})"

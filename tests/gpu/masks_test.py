@@ -3,6 +3,7 @@
 import json
 import lzma
 import time
+from functools import partial
 
 import pytest
 
@@ -12,6 +13,7 @@ from tests.support.masks import check_answers, mixed_requests
 from tests.support.program import public_data
 from tests.support.schemas import INTEGER, STRING, record
 from tests.support.shapes import SHAPES, write_config
+from tests.support.turns import medians_in_turns
 
 # It cannot end within the tokens that are timed.
 PEOPLE = {"type": "array", "items": record(name=STRING, age=INTEGER), "minItems": 100}
@@ -50,13 +52,13 @@ def test_constrained_streams_keep_their_speed(start_group, device, tmp_path, rep
     (tmp_path / "tokenizer.json").write_bytes(lzma.decompress(packed))
     shape, token_count = (SHAPES["8B"], 256) if device == "cuda" else (CONFIG, 2)
     write_config(tmp_path, shape | {"vocab_size": 128256, "eos_token_id": 128009})
-    kinds = [{"ignore_eos": True}, {"structured_outputs": {"json": json.dumps(PEOPLE)}}]
     shares = {}
     with start_group(tmp_path, 1, random_weights=True, max_batch=64, kv_tokens=1 << 15) as group:
         for count in (1, 64):
-            free, constrained = (
-                max(tokens_a_second(group.client, count, token_count, **kind) for _ in range(3))
-                for kind in kinds
+            speed = partial(tokens_a_second, group.client, count, token_count)
+            constrained, free = medians_in_turns(
+                partial(speed, structured_outputs={"json": json.dumps(PEOPLE)}),
+                partial(speed, ignore_eos=True),
             )
             shares[count] = constrained / free
             report(f"{count} streams: {free:.0f} tokens/s free, {constrained:.0f} constrained")
